@@ -1,0 +1,1 @@
+"""Judges kernels: compiles them, checks them against float64 and times them against PyTorch."""
