@@ -1,0 +1,11 @@
+// The selection and the filters live in the address, so that a link shows what its sender saw.
+export const param = (name) => new URLSearchParams(location.search).get(name) ?? "";
+
+export function setParams(values) {
+  const url = new URL(location);
+  for (const [name, value] of Object.entries(values)) {
+    if (value) url.searchParams.set(name, value);
+    else url.searchParams.delete(name);
+  }
+  history.replaceState(null, "", url);
+}
