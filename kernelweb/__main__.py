@@ -1,0 +1,5 @@
+import sys
+
+from kernelweb.cli import main
+
+sys.exit(main())

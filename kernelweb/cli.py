@@ -1,0 +1,63 @@
+"""The `kernelweb` command."""
+
+import argparse
+import json
+import os
+import sys
+from importlib import import_module
+from importlib.metadata import version
+
+import django
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import call_command
+from django.db import DatabaseError
+from filelock import FileLock
+
+from kernelweb.commands import COMMANDS, UsageError
+from search.errors import Refused
+
+DATA_HELP = "the data folder (default: KERNELWEB_DATA, or ~/.local/share/kernelweb)"
+
+
+def main(argv: list[str] | None = None) -> int:
+    # The settings depend on --data, and the subcommands' modules on the settings, so it is read first.
+    early = argparse.ArgumentParser(prog="kernelweb", add_help=False, allow_abbrev=False)
+    early.add_argument("--data")
+    known, rest = early.parse_known_args(argv)
+    if known.data:
+        os.environ["KERNELWEB_DATA"] = known.data
+    try:
+        return _dispatch(rest)
+    except (UsageError, Refused, ImproperlyConfigured) as error:
+        return _fail("invalid", str(error), 2, as_json="--json" in rest)
+    except (DatabaseError, OSError) as error:
+        return _fail("failed", f"{type(error).__name__}: {error}", 1, as_json="--json" in rest)
+    except KeyboardInterrupt:
+        return 130
+
+
+def _dispatch(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="kernelweb", description="Search for fast kernels.")
+    parser.add_argument("--version", action="version", version=version("kernelweb"))
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, (module_name, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.add_argument("--data", metavar="DIR", help=DATA_HELP)
+        if argv[:1] == [name]:
+            os.environ["DJANGO_SETTINGS_MODULE"] = "kernelweb.settings"
+            django.setup()
+            module = import_module(f"kernelweb.commands.{module_name}")
+            module.add_arguments(command)
+            command.set_defaults(command_main=module.main)
+    args = parser.parse_args(argv)
+    with FileLock(settings.DATA_DIR / "migrate.lock"):
+        call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+    return int(args.command_main(args))
+
+
+def _fail(status: str, message: str, exit_status: int, *, as_json: bool) -> int:
+    if as_json:
+        print(json.dumps({"status": status, "message": message}))
+    print(f"kernelweb: {message}", file=sys.stderr)
+    return exit_status

@@ -1,0 +1,54 @@
+from search.models.choices import (
+    BranchState,
+    BranchStatus,
+    Category,
+    EventKind,
+    ExchangeKind,
+    ExchangeState,
+    JobKind,
+    JobState,
+    Origin,
+    Provenance,
+    RoundState,
+    RunState,
+    Transport,
+)
+from search.models.exchange import Exchange
+from search.models.job import Job, JobKernel, Runner
+from search.models.kernel import BankEntry, BenchmarkResult, Kernel
+from search.models.operator import Admission, Operator
+from search.models.run import Event, Round, Run
+from search.models.run_settings import Budget, RunSettings
+from search.models.tree import Branch, Idea
+
+__all__ = [
+    "Admission",
+    "BankEntry",
+    "BenchmarkResult",
+    "Branch",
+    "BranchState",
+    "BranchStatus",
+    "Budget",
+    "Category",
+    "Event",
+    "EventKind",
+    "Exchange",
+    "ExchangeKind",
+    "ExchangeState",
+    "Idea",
+    "Job",
+    "JobKernel",
+    "JobKind",
+    "JobState",
+    "Kernel",
+    "Operator",
+    "Origin",
+    "Provenance",
+    "Round",
+    "RoundState",
+    "Run",
+    "RunSettings",
+    "RunState",
+    "Runner",
+    "Transport",
+]
