@@ -9,11 +9,11 @@ requires = [
     "out_dim2 == (x_dim2 - 7) // 4 + 1",
     "out_dim3 == (x_dim3 - 7) // 4 + 1",
     "out_dim1 % CHANNELS == 0",
-    "CHANNELS * VECTORS == 12",
 ]
-tune = { CHANNELS = [4, 6], VECTORS = [3, 2] }
+tune = { CHANNELS = [6, 4, 3] }
 
 [define]
+VECTORS = 2
 CONV_HEIGHT = "out_dim2"
 CONV_WIDTH = "out_dim3"
 PITCH = "CONV_WIDTH + 2"
@@ -69,18 +69,18 @@ static void convolve_planes(const float* image, const float* weight, const float
 #pragma GCC unroll 1
             for (int dy = 0; dy < SIZE; ++dy, taps += SIZE) {
                 const float* row = image + (plane * STRIDE + dy % STRIDE) * STRIDE * PHASE + dy / STRIDE * PITCH + start;
-#pragma GCC unroll 11
+#pragma GCC unroll 1
                 for (int dx = 0; dx < SIZE; ++dx) {
                     const vec* pixels = (const vec*)(row + dx % STRIDE * PHASE + dx / STRIDE);
 #pragma GCC unroll 6
                     for (int c = 0; c < CHANNELS; ++c)
-#pragma GCC unroll 3
+#pragma GCC unroll 2
                         for (int v = 0; v < VECTORS; ++v) sums[c][v] += taps[c * TAPS + dx] * pixels[v];
                 }
             }
 #pragma GCC unroll 6
         for (int c = 0; c < CHANNELS; ++c)
-#pragma GCC unroll 3
+#pragma GCC unroll 2
             for (int v = 0; v < VECTORS; ++v) ((vec*)(planes + c * FLAT + start))[v] = sums[c][v] + bias[c];
     }
 }

@@ -8,11 +8,11 @@ requires = [
     "conv1_weight_dim3 == 11",
     "out_dim2 == ((x_dim2 - 7) // 4 - 2) // 2 + 1",
     "out_dim3 == ((x_dim3 - 7) // 4 - 2) // 2 + 1",
-    "PIXELS * VECTORS <= 12",
 ]
-tune = { PIXELS = [4, 5, 6], VECTORS = [3, 2] }
+tune = { PIXELS = [5, 6, 4] }
 
 [define]
+VECTORS = 2
 CONV_HEIGHT = "2 * out_dim2 + 1"
 CONV_WIDTH = "2 * out_dim3 + 1"
 TILED_WIDTH = "cdiv(CONV_WIDTH, PIXELS) * PIXELS"
@@ -77,12 +77,12 @@ static void convolve_row(const float* top, const vec* filter, vec (*row)[VECTORS
                 for (int dx = 0; dx < SIZE; ++dx, taps += VECTORS)
 #pragma GCC unroll 6
                     for (int p = 0; p < PIXELS; ++p)
-#pragma GCC unroll 3
+#pragma GCC unroll 2
                         for (int v = 0; v < VECTORS; ++v) sums[p][v] += from[p * STRIDE + dx] * taps[v];
             }
 #pragma GCC unroll 6
         for (int p = 0; p < PIXELS; ++p)
-#pragma GCC unroll 3
+#pragma GCC unroll 2
             for (int v = 0; v < VECTORS; ++v) row[left + p][v] = sums[p][v] + taps[v];
     }
 }
