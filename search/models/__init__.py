@@ -1,3 +1,4 @@
+from search.models.accounts import ApiToken, LoginAttempt, TokenKind
 from search.models.choices import (
     BranchState,
     BranchStatus,
@@ -14,6 +15,7 @@ from search.models.choices import (
     Transport,
 )
 from search.models.exchange import Exchange
+from search.models.experiment import Experiment, ExperimentRun
 from search.models.job import Job, JobKernel, Runner
 from search.models.kernel import BankEntry, BenchmarkResult, Kernel
 from search.models.operator import Admission, Operator
@@ -23,6 +25,7 @@ from search.models.tree import Branch, Idea
 
 __all__ = [
     "Admission",
+    "ApiToken",
     "BankEntry",
     "BenchmarkResult",
     "Branch",
@@ -35,12 +38,15 @@ __all__ = [
     "Exchange",
     "ExchangeKind",
     "ExchangeState",
+    "Experiment",
+    "ExperimentRun",
     "Idea",
     "Job",
     "JobKernel",
     "JobKind",
     "JobState",
     "Kernel",
+    "LoginAttempt",
     "Operator",
     "Origin",
     "Provenance",
@@ -50,5 +56,6 @@ __all__ = [
     "RunSettings",
     "RunState",
     "Runner",
+    "TokenKind",
     "Transport",
 ]
