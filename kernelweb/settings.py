@@ -81,6 +81,8 @@ SWEEP_S = float(os.environ.get("KERNELWEB_SWEEP_S", 0.5 if EMBEDDED else 5))
 MODEL_DEADLINE_S = float(os.environ.get("KERNELWEB_MODEL_DEADLINE_S", 900))  # one whole call
 MODEL_BACKOFF_S = float(os.environ.get("KERNELWEB_MODEL_BACKOFF_S", 1))  # doubles with each failed call
 
+SECOND_APPROVER = os.environ.get("KERNELWEB_SECOND_APPROVER") == "1"  # an approval takes two people
+
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,

@@ -19,6 +19,7 @@ from search.models.experiment import Experiment, ExperimentRun
 from search.models.job import Job, JobKernel, Runner
 from search.models.kernel import BankEntry, BenchmarkResult, Kernel
 from search.models.operator import Admission, Operator
+from search.models.review import Approval, Comment, Decision, Shape
 from search.models.run import Event, Round, Run
 from search.models.run_settings import Budget, RunSettings
 from search.models.tree import Branch, Idea
@@ -26,6 +27,7 @@ from search.models.tree import Branch, Idea
 __all__ = [
     "Admission",
     "ApiToken",
+    "Approval",
     "BankEntry",
     "BenchmarkResult",
     "Branch",
@@ -33,6 +35,8 @@ __all__ = [
     "BranchStatus",
     "Budget",
     "Category",
+    "Comment",
+    "Decision",
     "Event",
     "EventKind",
     "Exchange",
@@ -56,6 +60,7 @@ __all__ = [
     "RunSettings",
     "RunState",
     "Runner",
+    "Shape",
     "TokenKind",
     "Transport",
 ]
