@@ -10,6 +10,7 @@ COMMANDS = {
     "search": ("search", "search for an operator's fastest kernel, without a browser"),
     "resume": ("resume", "finish the runs that were interrupted"),
     "jobs": ("jobs", "carry jobs to and from a GPU host as files"),
+    "export": ("export", "write an approved kernel as a package for PyTorch"),
 }
 
 

@@ -1,0 +1,131 @@
+"""The package's two operators. `forward` chooses between the kernel and PyTorch; `launch` is the kernel."""
+
+import math
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import torch
+
+from . import cuda, shapes
+from .fallback import fall_back
+from .manifest import Buffer
+from .shapes import ALL_SHAPES, ARGUMENTS, MANIFEST, SCALARS
+
+_FIRST = MANIFEST.shapes[0]
+_BARE = [output.name for output in _FIRST.outputs] == ["out"]
+_reference_lock = threading.Lock()
+
+
+def run_kernel(index: int, tensors: list[torch.Tensor]) -> Any:
+    outputs = launch(index, tensors)
+    return outputs[0] if _BARE else tuple(outputs)
+
+
+def _launch(index: int, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    # A saved graph reaches this without `choose`, and a kernel given other tensors would corrupt memory.
+    if cause := shapes.obstacle(index, tensors) if shapes.fits(index, tensors) else "the shapes differ":
+        raise RuntimeError(f"{MANIFEST.name}::launch cannot take these tensors: {cause}")
+    shape, device = MANIFEST.shapes[index], tensors[0].device
+    operands = zip((*shape.inputs, *shape.weights), tensors, strict=True)
+    buffers = {buffer.name: _aligned(tensor, buffer) for buffer, tensor in operands}
+    buffers |= {buffer.name: _allocate(buffer, device) for buffer in (*shape.outputs, *shape.workspace)}
+    addresses = {name: tensor.data_ptr() for name, tensor in buffers.items()}
+    program = shapes.program(index, device.index or 0)
+    if isinstance(program, cuda.Program):
+        program.run(addresses, torch.cuda.current_stream(device).cuda_stream)
+    else:
+        program.run(addresses)
+    return [buffers[output.name] for output in shape.outputs]
+
+
+def _launch_fake(index: int, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    outputs = MANIFEST.shapes[index].outputs
+    return [tensors[0].new_empty(output.shape, dtype=getattr(torch, output.dtype)) for output in outputs]
+
+
+def _launch_mapped(
+    info: Any, axes: tuple[None, list[int | None]], index: int, tensors: list[torch.Tensor]
+) -> tuple[list[torch.Tensor], int]:
+    """torch.vmap's rule: one launch for each item."""
+    operands = list(zip(tensors, axes[1], strict=True))
+    items = [
+        launch(index, [tensor if axis is None else tensor.select(axis, item) for tensor, axis in operands])
+        for item in range(info.batch_size)
+    ]
+    return [torch.stack(outputs) for outputs in zip(*items, strict=True)], 0
+
+
+def _allocate(buffer: Buffer, device: torch.device) -> torch.Tensor:
+    """From torch's allocator at each call, which is what makes streams, threads and CUDA graphs safe."""
+    dtype, alignment = getattr(torch, buffer.dtype), MANIFEST.alignment_bytes
+    tensor = torch.empty(buffer.shape, dtype=dtype, device=device)
+    if tensor.data_ptr() % alignment:
+        size_bytes = math.prod(buffer.shape) * dtype.itemsize
+        storage = torch.UntypedStorage(size_bytes + alignment, device=device)
+        start = -storage.data_ptr() % alignment
+        tensor.set_(storage[start : start + size_bytes], 0, buffer.shape)
+    return tensor.zero_() if buffer.zero else tensor
+
+
+def _aligned(tensor: torch.Tensor, buffer: Buffer) -> torch.Tensor:
+    if tensor.is_contiguous() and tensor.data_ptr() % MANIFEST.alignment_bytes == 0:
+        return tensor
+    return _allocate(buffer, tensor.device).copy_(tensor)
+
+
+def _forward(*values: Any) -> Any:
+    arguments, weights = values[: len(ARGUMENTS)], list(values[-1]) if _FIRST.weights else []
+    inputs, scalars = shapes.split(arguments)
+    index, cause = shapes.choose(ALL_SHAPES, inputs + weights, scalars)
+    if cause:
+        fall_back(cause)
+    result = _reference(arguments, weights) if cause else run_kernel(index, inputs + weights)
+    return result[0] if not _BARE and len(result) == 1 else result
+
+
+def _reference(arguments: Sequence[Any], weights: list[torch.Tensor]) -> Any:
+    sizes = [list(weight.shape) for weight in weights]
+    fitting = (at for at in ALL_SHAPES if [each.shape for each in MANIFEST.shapes[at].weights] == sizes)
+    index = next(fitting, 0)
+    paths = [buffer.path for buffer in MANIFEST.shapes[index].weights]
+    if len(paths) != len(weights):
+        raise ValueError(f"weights must hold these {len(paths)} tensors, in order: {', '.join(paths)}")
+    with _reference_lock:  # functional_call swaps the model's weights while it runs
+        named = dict(zip(paths, weights, strict=True))
+        return torch.func.functional_call(_model(index), named, tuple(arguments))
+
+
+@cache
+def _model(index: int) -> torch.nn.Module:
+    def build() -> torch.nn.Module:
+        module = shapes.original(index)
+        with torch.random.fork_rng(devices=[]):
+            model: torch.nn.Module = module.Model(*module.get_init_inputs())
+        return model.eval()
+
+    # A new thread is outside the caller's tracing, in which the model would be built of fake tensors.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(build).result()
+
+
+def _forward_schema() -> str:
+    parameters = [f"{'Scalar' if name in SCALARS else 'Tensor'} {name}" for name in ARGUMENTS]
+    if _FIRST.weights:  # as a list, since an operator can have only 64 arguments
+        parameters.append(f"Tensor[] {'model_weights' if 'weights' in ARGUMENTS else 'weights'}")
+    return f"({', '.join(parameters)}) -> ({', '.join(['Tensor'] * len(_FIRST.outputs))})"
+
+
+_LAUNCH, _FORWARD = f"{MANIFEST.name}::launch", f"{MANIFEST.name}::forward"
+torch.library.define(_LAUNCH, "(int shape, Tensor[] tensors) -> Tensor[]", tags=torch.Tag.pt2_compliant_tag)
+torch.library.impl(_LAUNCH, "CompositeExplicitAutograd", _launch)
+torch.library.register_fake(_LAUNCH, _launch_fake)
+torch.library.register_vmap(_LAUNCH, _launch_mapped)
+# Autograd and torch.compile look inside a composite operator, so they see the kernel or PyTorch's own steps.
+torch.library.define(_FORWARD, _forward_schema(), tags=torch.Tag.pt2_compliant_tag)
+torch.library.impl(_FORWARD, "CompositeImplicitAutograd", _forward)
+
+launch = getattr(torch.ops, MANIFEST.name).launch.default
+forward = getattr(torch.ops, MANIFEST.name).forward.default
