@@ -7,6 +7,7 @@ from django.contrib.auth.models import User
 from django.core import signing
 
 from search.accounts.users import OWNER_NAME
+from search.errors import Refused
 
 LINK_LIFETIME = timedelta(days=1)
 _SALT = "kernelweb.owner-link"
@@ -15,6 +16,14 @@ _SALT = "kernelweb.owner-link"
 def owner() -> User:
     defaults = {"is_superuser": True, "password": make_password(None)}
     return User.objects.get_or_create(username=OWNER_NAME, defaults=defaults)[0]
+
+
+def find_user(name: str) -> User:
+    """The owner is found even before their first use."""
+    user = owner() if name == OWNER_NAME else User.objects.filter(username=name).first()
+    if user is None:
+        raise Refused(f"There is no user {name!r}.", "name")
+    return user
 
 
 def owner_login_path() -> str:
