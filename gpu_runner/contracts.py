@@ -178,7 +178,7 @@ class Signature(Record):
 class Timing(Record):
     """One contender's timed calls. `time_ms` is their median."""
 
-    name: str  # "kernel", "incumbent", "eager", "eager_tuned" or "compile"
+    name: str  # "kernel", "incumbent", or a baseline: "eager", "eager_tuned", "compile", "eager_fp32", …
     time_ms: float
     samples_ms: list[float] = []
 
@@ -207,6 +207,15 @@ class Pieces(Record):
     rows: int
 
 
+class SharedAxis(Record):
+    """An axis that two operands are contracted over. An operand is a weight, or get_inputs' Nth draw."""
+
+    first: str
+    first_axis: int
+    second: str
+    second_axis: int
+
+
 class Admission(Document):
     status: AdmissionStatus
     message: str
@@ -219,6 +228,7 @@ class Admission(Document):
     families: list[FamilyLimit] = []
     dropped_families: dict[str, str] = {}  # family -> why
     pieces: Pieces | None = None
+    shared_axes: list[SharedAxis] = []
     baselines: list[Timing] = []  # in the class asked for
     baseline_ms: float | None = None  # the fastest of them
     eager_ms: float | None = None  # PyTorch with its default settings, whatever their class

@@ -1,0 +1,32 @@
+"""The families of inputs that every kernel is checked on. z is a standard normal draw."""
+
+from enum import StrEnum
+
+
+class Family(StrEnum):
+    AS_WRITTEN = "as_written"
+    NORMAL = "normal"
+    OFFSET = "offset"
+    LARGE = "large"
+    SMALL = "small"
+    SPIKES = "spikes"
+    SCALED_AXIS = "scaled_axis"
+    HUGE = "huge"  # asks only for a finite answer
+    NAN = "nan"  # never fails a kernel; it may flag one
+
+    @property
+    def description(self) -> str:
+        return _DESCRIPTIONS[self]
+
+
+_DESCRIPTIONS = {
+    Family.AS_WRITTEN: "get_inputs' own distribution",
+    Family.NORMAL: "standard normal z",
+    Family.OFFSET: "1024 + 0.7z",
+    Family.LARGE: "100z",
+    Family.SMALL: "0.01z",
+    Family.SPIKES: "z with four elements × 100",
+    Family.SCALED_AXIS: "one operand scaled by 2^-16 to 2^16 along a shared axis, the other inversely",
+    Family.HUGE: "2^17 z",
+    Family.NAN: "one NaN in each input",
+}

@@ -1,0 +1,1 @@
+"""Processes of their own for everything that may crash, hang or pry."""

@@ -1,0 +1,139 @@
+"""Draws cases from the input families.
+
+The random draws inside `get_inputs` are replaced, not its results, so that structure it builds survives.
+"""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from gpu_runner.contracts import SharedAxis
+from gpu_runner.families import Family
+from gpu_runner.judge.operators import Case, Operator, buffer_name, seed_everything
+
+_MOMENTS = {
+    Family.OFFSET: (1024, 0.7),
+    Family.LARGE: (0, 100),
+    Family.SMALL: (0, 0.01),
+    Family.HUGE: (0, 2**17),
+}
+_UNCHANGED = (Family.AS_WRITTEN, Family.NAN)
+_FLOAT_DRAWS = {"rand", "randn", "rand_like", "randn_like", "normal", "normal_", "uniform_", "exponential_"}
+_OTHER_DRAWS = {"randint", "randint_like", "randperm", "bernoulli", "bernoulli_", "multinomial", "random_"}
+
+
+class Cases:
+    def __init__(
+        self, operator: Operator, generator: torch.Generator, shared_axes: Sequence[SharedAxis] = ()
+    ) -> None:
+        self._operator = operator
+        self._generator = generator
+        self._weights = {buffer_name(path): weight for path, weight in operator.weights.items()}
+        self._all_zero = {name for name, weight in self._weights.items() if not weight.any()}
+        self.shared_axes = shared_axes
+        self.operands: dict[str, torch.Size] = {}  # the float draws and weights of the last case
+
+    def draw(self, family: Family, seed: int | None = None) -> Case:
+        """A new case, with new weights. Without a seed, nothing can predict it."""
+        seed = random.SystemRandom().getrandbits(62) if seed is None else seed
+        seed_everything(seed)
+        draws = _Draws(family, random.Random(seed), self._generator, self.shared_axes)
+        with draws:
+            case = self._operator.inputs()
+        if not draws.shapes:  # real data from a file, or numpy's draws
+            case = {name: draws.vary_directly(tensor) for name, tensor in case.items()}
+        if family is Family.NAN:
+            case = {name: _with_nan(tensor, draws.chance) for name, tensor in case.items()}
+        self._generator.manual_seed(seed + 1)
+        for name, weight in self._weights.items():
+            if weight.is_floating_point():
+                weight = draws.scaled(name, _wobbled(weight, name in self._all_zero))
+            case[name] = weight.contiguous()
+        self.operands = draws.shapes
+        return case
+
+
+class _Draws(TorchFunctionMode):
+    def __init__(
+        self, family: Family, chance: random.Random, generator: torch.Generator, axes: Sequence[SharedAxis]
+    ) -> None:
+        super().__init__()
+        self._family = family
+        self._generator = generator
+        self._axes = axes if family is Family.SCALED_AXIS else ()
+        self._axes_seed = chance.getrandbits(62)
+        self._drew_labels = False
+        self.chance = chance
+        self.shapes: dict[str, torch.Size] = {}
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if name not in _FLOAT_DRAWS | _OTHER_DRAWS:
+            return func(*args, **kwargs)
+        # A seed or a generator in the file would give every call the same input.
+        for generator in (self._generator, torch.default_generator):
+            generator.manual_seed(self.chance.getrandbits(62))
+        result = func(*args, **{key: value for key, value in kwargs.items() if key != "generator"})
+        if name in _OTHER_DRAWS or not result.is_floating_point():
+            self._drew_labels = True
+            return result
+        return self._redrawn(result)
+
+    def vary_directly(self, tensor: Tensor) -> Tensor:
+        if not tensor.is_floating_point() or (self._drew_labels and torch.equal(tensor, tensor.round())):
+            return tensor
+        self._generator.manual_seed(self.chance.getrandbits(62))
+        return self._redrawn(_wobbled(tensor, not tensor.any()))
+
+    def scaled(self, operand: str, tensor: Tensor) -> Tensor:
+        self.shapes[operand] = tensor.shape
+        for at, pair in enumerate(self._axes):
+            for name, axis, sign in ((pair.first, pair.first_axis, 1), (pair.second, pair.second_axis, -1)):
+                if name == operand:
+                    tensor.movedim(axis, -1).mul_(self._scales(at, tensor.shape[axis], sign, tensor))
+        return tensor
+
+    def _scales(self, pair: int, size: int, sign: int, like: Tensor) -> Tensor:
+        reach = 4 if like.dtype == torch.float16 else 16  # fp16 ends at 2^16
+        exponents = [round(reach * (2 * at / (size - 1) - 1)) for at in range(size)]
+        random.Random(self._axes_seed + pair).shuffle(exponents)
+        return like.new_tensor([2.0 ** (sign * exponent) for exponent in exponents])
+
+    def _redrawn(self, tensor: Tensor) -> Tensor:
+        if self._family not in _UNCHANGED:
+            tensor.normal_(*_MOMENTS.get(self._family, (0, 1)))
+        if self._family is Family.SPIKES and tensor.numel():
+            for index in {_any_index(tensor, self.chance) for _ in range(4)}:
+                tensor[index] *= 100
+        return self.scaled(f"draw {len(self.shapes)}", tensor)
+
+
+def _wobbled(tensor: Tensor, all_zero: bool) -> Tensor:
+    """Keeps signs and zeros, so that a variance stays positive and a mask stays a mask."""
+    noise = torch.empty_like(tensor).normal_(0, 0.25)
+    if all_zero:
+        return noise
+    most = torch.finfo(tensor.dtype).max
+    return torch.where(tensor.isinf(), tensor, noise.exp_().mul_(tensor).clamp_(-most, most))
+
+
+def _with_nan(tensor: Tensor, chance: random.Random) -> Tensor:
+    if tensor.is_floating_point() and tensor.numel():
+        tensor = tensor.clone()
+        tensor[_any_index(tensor, chance)] = math.nan
+    return tensor
+
+
+def _any_index(tensor: Tensor, chance: random.Random) -> tuple[int, ...]:
+    return tuple(chance.randrange(size) for size in tensor.shape)

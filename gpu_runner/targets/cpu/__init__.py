@@ -1,0 +1,1 @@
+"""The cpu target: C++ with OpenMP, run in a confined process."""

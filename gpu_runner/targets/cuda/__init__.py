@@ -1,0 +1,1 @@
+"""The cuda target: NVRTC compiles, and PyCUDA launches on torch's tensors."""
