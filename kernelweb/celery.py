@@ -1,4 +1,4 @@
-"""For `celery -A kernelweb.celery worker`. The app itself is in search.broker, beside its users."""
+"""For `celery -A kernelweb.celery worker`. The app itself is in search.broker."""
 
 import os
 
