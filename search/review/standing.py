@@ -112,7 +112,7 @@ def standings_of(branches: Iterable[Branch]) -> list[Standing]:
 
 
 def _by_branch(rows: Iterable[Row]) -> dict[int | None, list[Row]]:
-    groups = defaultdict(list)
+    groups: dict[int | None, list[Row]] = defaultdict(list)
     for row in rows:
         groups[row.branch_id].append(row)
     return groups

@@ -12,8 +12,6 @@ from .manifest import Chip, Launch, LoadError, Shape, TensorMap
 # Values from cuda.h.
 _MULTIPROCESSOR_COUNT = 16
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
-_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
-_REQUIRED_CLUSTER_WIDTH = 11
 _MAP_BYTES = _MAP_ALIGNMENT = 128
 _MAP_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _MAP_L2_PROMOTION_128B = 2
@@ -118,10 +116,6 @@ def _load(binary: Path, launches: Sequence[Launch]) -> dict[str, c_void_p]:
         _call("cuModuleGetFunction", byref(function), module, name.encode())
         if shared_bytes := max(launch.shared_bytes for launch in launches if launch.kernel == name):
             _call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes)
-        cluster_width = c_int()
-        no_clusters = _driver().cuFuncGetAttribute(byref(cluster_width), _REQUIRED_CLUSTER_WIDTH, function)
-        if not no_clusters and cluster_width.value:
-            _call("cuFuncSetAttribute", function, _NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
     return functions
 
 

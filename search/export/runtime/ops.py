@@ -2,26 +2,23 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from . import cuda, shapes
 from .fallback import fall_back
 from .manifest import Buffer
-from .shapes import ALL_SHAPES, ARGUMENTS, MANIFEST, SCALARS
+from .shapes import ALL_SHAPES, ARGUMENTS, INPUTS, MANIFEST, ORIGINALS
 
 _FIRST = MANIFEST.shapes[0]
-_BARE = [output.name for output in _FIRST.outputs] == ["out"]
+# A schema has no type for an argument such as a string or a tuple, so `forward` takes the approved one.
+_PARAMETERS = [name for name in ARGUMENTS if name in INPUTS or name in _FIRST.scalars]
 _reference_lock = threading.Lock()
-
-
-def run_kernel(index: int, tensors: list[torch.Tensor]) -> Any:
-    outputs = launch(index, tensors)
-    return outputs[0] if _BARE else tuple(outputs)
 
 
 def _launch(index: int, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -66,7 +63,7 @@ def _allocate(buffer: Buffer, device: torch.device) -> torch.Tensor:
         size_bytes = math.prod(buffer.shape) * dtype.itemsize
         storage = torch.UntypedStorage(size_bytes + alignment, device=device)
         start = -storage.data_ptr() % alignment
-        tensor.set_(storage[start : start + size_bytes], 0, buffer.shape)
+        tensor.set_(storage[start : start + size_bytes], 0, tensor.shape, tensor.stride())
     return tensor.zero_() if buffer.zero else tensor
 
 
@@ -77,42 +74,39 @@ def _aligned(tensor: torch.Tensor, buffer: Buffer) -> torch.Tensor:
 
 
 def _forward(*values: Any) -> Any:
-    arguments, weights = values[: len(ARGUMENTS)], list(values[-1]) if _FIRST.weights else []
-    inputs, scalars = shapes.split(arguments)
-    index, cause = shapes.choose(ALL_SHAPES, inputs + weights, scalars)
+    given = dict(zip(_PARAMETERS, values, strict=False))
+    weights = list(values[-1]) if _FIRST.weights else []
+    tensors = [given[name] for name in INPUTS] + weights
+    index, cause = shapes.choose(ALL_SHAPES, tensors, given)
     if cause:
         fall_back(cause)
-    result = _reference(arguments, weights) if cause else run_kernel(index, inputs + weights)
-    return result[0] if not _BARE and len(result) == 1 else result
+    outputs = _reference(given, weights) if cause else launch(index, tensors)
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def _reference(arguments: Sequence[Any], weights: list[torch.Tensor]) -> Any:
+def _reference(given: Mapping[str, Any], weights: list[torch.Tensor]) -> list[torch.Tensor]:
     sizes = [list(weight.shape) for weight in weights]
     fitting = (at for at in ALL_SHAPES if [each.shape for each in MANIFEST.shapes[at].weights] == sizes)
     index = next(fitting, 0)
     paths = [buffer.path for buffer in MANIFEST.shapes[index].weights]
     if len(paths) != len(weights):
         raise ValueError(f"weights must hold these {len(paths)} tensors, in order: {', '.join(paths)}")
+    known = {**ORIGINALS[index].constants, **given}
     with _reference_lock:  # functional_call swaps the model's weights while it runs
         named = dict(zip(paths, weights, strict=True))
-        return torch.func.functional_call(_model(index), named, tuple(arguments))
+        result = torch.func.functional_call(_model(index), named, tuple(known[name] for name in ARGUMENTS))
+    return [leaf for leaf in tree_leaves(result) if leaf is not None]
 
 
 @cache
 def _model(index: int) -> torch.nn.Module:
-    def build() -> torch.nn.Module:
-        module = shapes.original(index)
-        with torch.random.fork_rng(devices=[]):
-            model: torch.nn.Module = module.Model(*module.get_init_inputs())
-        return model.eval()
-
     # A new thread is outside the caller's tracing, in which the model would be built of fake tensors.
     with ThreadPoolExecutor(1) as pool:
-        return pool.submit(build).result()
+        return pool.submit(ORIGINALS[index].build).result()
 
 
 def _forward_schema() -> str:
-    parameters = [f"{'Scalar' if name in SCALARS else 'Tensor'} {name}" for name in ARGUMENTS]
+    parameters = [f"{'Tensor' if name in INPUTS else 'Scalar'} {name}" for name in _PARAMETERS]
     if _FIRST.weights:  # as a list, since an operator can have only 64 arguments
         parameters.append(f"Tensor[] {'model_weights' if 'weights' in ARGUMENTS else 'weights'}")
     return f"({', '.join(parameters)}) -> ({', '.join(['Tensor'] * len(_FIRST.outputs))})"

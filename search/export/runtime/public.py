@@ -3,10 +3,10 @@
 from .fallback import FallbackError, FallbackWarning, set_strict
 from .model import ModelNew
 from .ops import forward
-from .shapes import MANIFEST, original
+from .shapes import MANIFEST, ORIGINALS
 
-get_inputs = original(0).get_inputs
-get_init_inputs = original(0).get_init_inputs
+get_inputs = ORIGINALS[0].module.get_inputs
+get_init_inputs = ORIGINALS[0].module.get_init_inputs
 
 __all__ = [
     "MANIFEST",

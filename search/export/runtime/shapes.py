@@ -1,10 +1,8 @@
 """The approved shapes, and which of them a call has. torch.compile traces all of `choose`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -12,20 +10,18 @@ from torch.autograd import forward_ad
 
 from . import cpu, cuda
 from .manifest import LoadError, read_manifest
+from .originals import examine
 
 _FOLDER = Path(__file__).parent
 MANIFEST = read_manifest(_FOLDER / "manifest.json")
 ALL_SHAPES = tuple(range(len(MANIFEST.shapes)))
-# The shapes are of one operator, so these are the same for all.
+# The shapes are of one operator, so these two are the same for all.
 ARGUMENTS = tuple(MANIFEST.shapes[0].arguments)
-SCALARS = tuple(MANIFEST.shapes[0].scalars)
+INPUTS = tuple(buffer.name for buffer in MANIFEST.shapes[0].inputs)
+ORIGINALS = tuple(examine(shape) for shape in MANIFEST.shapes)
 _OPERANDS = tuple((*shape.inputs, *shape.weights) for shape in MANIFEST.shapes)
 _SIZES = tuple([tuple(buffer.shape) for buffer in operands] for operands in _OPERANDS)
 _DTYPES = tuple([getattr(torch, buffer.dtype) for buffer in operands] for operands in _OPERANDS)
-
-
-def original(index: int) -> ModuleType:
-    return import_module(f"{__package__}.{MANIFEST.shapes[index].module}")
 
 
 @cache
@@ -36,21 +32,17 @@ def program(index: int, ordinal: int) -> cpu.Program | cuda.Program:
     return cuda.Program(_FOLDER / shape.binary, shape, MANIFEST.chip, ordinal)
 
 
-def split(arguments: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-    """forward's arguments as its tensors and its scalars."""
-    named = list(zip(ARGUMENTS, arguments, strict=True))
-    tensors = [value for name, value in named if name not in SCALARS]
-    return tensors, [arguments[ARGUMENTS.index(name)] for name in SCALARS]
+def choose(indices: Sequence[int], tensors: Sequence[Any], given: Mapping[str, Any]) -> tuple[int, str]:
+    """The shape among `indices` that serves this call, or else the cause why none does.
 
-
-def choose(indices: Sequence[int], tensors: Sequence[Any], scalars: Sequence[Any]) -> tuple[int, str]:
-    """The shape among `indices` that serves this call, or else the cause why none does."""
+    `tensors` are the inputs, then the weights. `given` holds forward's arguments by name.
+    """
     if not all(isinstance(each, torch.Tensor) and _dense(each) for each in tensors):
         return -1, "an input or weight is not a dense tensor"
     cause = "the shapes are not among those approved"
     for index in indices:
         if fits(index, tensors):
-            cause = _mismatch(index, tensors, scalars)
+            cause = _mismatch(index, tensors, given)
             if not cause:
                 return index, obstacle(index, tensors) or _context(tensors)
     return -1, cause
@@ -77,11 +69,11 @@ def _dense(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not tensor.is_nested
 
 
-def _mismatch(index: int, tensors: Sequence[torch.Tensor], scalars: Sequence[Any]) -> str:
-    for name, given in zip(SCALARS, scalars, strict=True):
-        approved = MANIFEST.shapes[index].scalars[name]
-        if not isinstance(given, (int, float, torch.SymInt, torch.SymFloat)) or given != approved:
-            return f"{name} is not {approved}"
+def _mismatch(index: int, tensors: Sequence[torch.Tensor], given: Mapping[str, Any]) -> str:
+    for name, approved in ORIGINALS[index].constants.items():
+        value = given.get(name, approved)
+        if isinstance(value, torch.Tensor) or value != approved:
+            return f"{name} is not {approved!r}"
     for tensor, buffer in zip(tensors, _OPERANDS[index], strict=True):
         if not tensor.is_contiguous():
             return f"the strides of {buffer.name} are not contiguous"

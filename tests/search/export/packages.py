@@ -1,0 +1,57 @@
+"""Builds packages straight from files, with no run and no approval."""
+
+import itertools
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from gpu_runner.contracts import OperatorSpec, Target
+from gpu_runner.judge.survey import survey
+from gpu_runner.plan import parse_plan, variants
+from gpu_runner.runner import Runner
+from search.export.contents import Tuned, package_files
+
+CASES = Path(__file__).parent / "cases"
+_numbers = itertools.count()
+
+
+@cache
+def device_of(target):
+    """Asked in another process, since a backend takes over the one that it is made in."""
+    with Runner(target) as runner:
+        return runner.environment.device
+
+
+def tune(operator, kernel, device, overrides):
+    """With the kernel's default tuning values."""
+    signature = _signature(operator, tuple(overrides.items()))
+    return Tuned(overrides, signature, variants(parse_plan(kernel.read_text()), signature, device)[0])
+
+
+@cache
+def _signature(operator, overrides):
+    return survey(
+        OperatorSpec(name="", source=operator.read_text(), overrides=dict(overrides)), 2**32
+    ).signature
+
+
+def write_package(folder, operator, kernel, device, sizes=({},)):
+    """Returns the package's name, which is new each time, since operators cannot be registered twice."""
+    name = f"kw_case_{next(_numbers)}"
+    tunings = [tune(operator, kernel, device, overrides) for overrides in sizes]
+    for path, content in package_files(
+        name, operator.read_text(), kernel.read_text(), device, tunings
+    ).items():
+        (folder / name / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name / path).write_bytes(content)
+    return name
+
+
+def load_package(folder, operator, kernel, sizes=({},)):
+    device = device_of(Target.CUDA if kernel.suffix == ".cu" else Target.CPU)
+    name = write_package(folder, operator, kernel, device, sizes)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        return import_module(name)
