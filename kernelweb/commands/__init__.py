@@ -11,6 +11,13 @@ COMMANDS = {
     "resume": ("resume", "finish the runs that were interrupted"),
     "jobs": ("jobs", "carry jobs to and from a GPU host as files"),
     "export": ("export", "write an approved kernel as a package for PyTorch"),
+    "run": ("run", "list runs, see what they yielded, and export or import them"),
+    "training-data": ("training_data", "export exchanges, ideas, kernels and verdicts as JSON Lines"),
+    "operator": ("operators", "add operators from files or folders, and list them"),
+    "agent": ("agent", "answer the prompts of runs whose proposer is `agent`"),
+    "mcp": ("mcp", "serve a coding agent over MCP, on standard input and output"),
+    "user": ("user", "manage users and their roles"),
+    "token": ("token", "manage tokens for the JSON API"),
 }
 
 

@@ -1,0 +1,1 @@
+"""A whole run as one file: JSON Lines, compressed with xz. docs/evidence.md describes the format."""
