@@ -83,7 +83,7 @@ export class Model {
       const about = `${idea.text} ${idea.category}`.toLowerCase();
       const wanted = words.filter((word) => !about.includes(word));
       const kernels = this.attempts(idea).filter(
-        (kernel) => (!passes || passes(kernel)) && wanted.every((word) => word === `#${kernel.id.slice(1)}`),
+        (kernel) => (!passes || passes(kernel)) && wanted.every((word) => word === `#${kernel.number}`),
       );
       if (kernels.length || (!passes && !wanted.length)) this.matches.add(idea);
       for (const kernel of kernels) this.matches.add(kernel);

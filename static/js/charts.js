@@ -1,0 +1,102 @@
+// Draws each [data-chart] from the JSON that it names: stepped lines, spreads as bands, and level marks.
+import { colours, font, onThemeChange } from "./palette.js";
+
+const HEIGHT = 250;
+const SERIES = [0, 1, 2, 3, 4, 5].map((index) => `series-${index}`);
+const plots = new Map(); // element -> { plot, drawn }
+
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const FORMATS = {
+  count: (value) => compact.format(value),
+  seconds: (s) => (s < 120 ? `${+s.toFixed(1)} s` : s < 7200 ? `${+(s / 60).toFixed(1)} min` : `${+(s / 3600).toFixed(1)} h`),
+};
+const STEPS = {
+  count: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9].flatMap((power) => [1, 2, 5].map((step) => step * 10 ** power)),
+  seconds: [0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400, 864000],
+};
+const times = (value) => (value == null ? "–" : `${+value.toFixed(2)}×`);
+const faint = (colour) => colour.replace("rgb(", "rgba(").replace(")", ", 0.13)");
+
+/** Level lines with their names. One that is above the chart is named at the top edge. */
+function drawMarks(plot, marks, colour) {
+  const { ctx, bbox } = plot;
+  const ratio = devicePixelRatio;
+  ctx.save();
+  ctx.font = font(11 * ratio);
+  ctx.textBaseline = "bottom";
+  ctx.textAlign = "right";
+  ctx.strokeStyle = ctx.fillStyle = colour.muted;
+  ctx.lineWidth = ratio;
+  ctx.setLineDash([4 * ratio, 4 * ratio]);
+  let previous = { y: -Infinity };
+  for (const { label, value } of marks.toSorted((a, b) => b.value - a.value)) {
+    const above = value > plot.scales.y.max;
+    const y = above ? bbox.top : plot.valToPos(value, "y", true);
+    const text = `${label} ${times(value)}${above ? " ↑" : ""}`;
+    const right = y - previous.y < 14 * ratio ? previous.left - 12 * ratio : bbox.left + bbox.width;
+    ctx.fillText(text, right, y - 2 * ratio);
+    previous = { y, left: right - ctx.measureText(text).width };
+    if (!above) ctx.stroke(new Path2D(`M${bbox.left} ${y}h${bbox.width}`));
+  }
+  ctx.restore();
+}
+
+function columns({ x, series }, colour) {
+  const paths = uPlot.paths.stepped({ align: 1 });
+  const [data, lines, bands] = [[x], [], []];
+  series.forEach(({ label, values, low, high }, index) => {
+    const stroke = colour[SERIES[index % SERIES.length]];
+    data.push(values);
+    lines.push({ label, stroke, paths, width: 2, value: (_, value) => times(value), points: { show: x.length < 40, size: 5, fill: stroke } });
+    if (!low) return;
+    data.push(high, low);
+    const edge = { label, paths, stroke: "transparent", class: "visually-hidden", points: { show: false } };
+    lines.push(edge, { ...edge });
+    bands.push({ series: [data.length - 2, data.length - 1], fill: faint(stroke) });
+  });
+  return { data, lines, bands };
+}
+
+function draw(element, chart) {
+  const colour = colours([...SERIES, "muted", "line"]);
+  const { data, lines, bands } = columns(chart, colour);
+  const format = FORMATS[chart.x_unit];
+  const axis = { stroke: colour.muted, font: font(11), grid: { stroke: colour.line, width: 1 }, ticks: { show: false } };
+  // A floor far above the results would flatten them.
+  const top = (max) => Math.max(max, ...chart.marks.map(({ value }) => value).filter((value) => value < 3 * Math.max(max, 1)));
+  const options = {
+    width: element.clientWidth,
+    height: HEIGHT,
+    padding: [18, 14, 0, 0],
+    cursor: { y: false, drag: { x: false }, points: { show: false } },
+    scales: {
+      x: { time: false, range: (_, min, max) => [0, max || 1] },
+      y: { range: (_, min, max) => [0, top(max ?? 1) * 1.1] },
+    },
+    axes: [
+      { ...axis, size: 28, space: 64, incrs: STEPS[chart.x_unit], grid: { show: false }, values: (_, ticks) => ticks.map(format) },
+      { ...axis, size: 44, values: (_, ticks) => ticks.map(times) },
+    ],
+    series: [{ label: chart.x_label, value: (_, value) => (value == null ? "–" : format(value)) }, ...lines],
+    bands,
+    hooks: { draw: [(plot) => drawMarks(plot, chart.marks, colour)] },
+  };
+  return new uPlot(options, data, element);
+}
+
+function drawAll(again = false) {
+  for (const element of document.querySelectorAll("[data-chart]")) {
+    const json = document.getElementById(element.dataset.chart).textContent;
+    const known = plots.get(element);
+    const drawn = `${element.clientWidth}${json}`;
+    if (!again && known?.drawn === drawn) continue;
+    known?.plot.destroy();
+    plots.set(element, { drawn, plot: draw(element, JSON.parse(json)) });
+  }
+}
+
+await document.fonts.load(font(11)).catch(() => {});
+drawAll();
+document.addEventListener("merged", () => drawAll());
+addEventListener("resize", () => drawAll());
+onThemeChange(() => drawAll(true));
