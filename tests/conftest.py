@@ -8,6 +8,8 @@ from gpu_runner.runner import default_target
 # torch.compile takes 10 to 30 s for each operator, so only the tests that are about it turn it on.
 os.environ.setdefault("GPU_RUNNER_TORCH_COMPILE", "0")
 os.environ.setdefault("GPU_RUNNER_CONFIRM_S", "0.2")
+# Tests share the cores, and a thread that spins would starve the one that it waits for.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def pytest_collection_modifyitems(items):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gpu_runner.contracts import FamilyError, Precision
 from gpu_runner.families import Family
-from gpu_runner.judge.norms import Norms, all_finite, distance, size_of
+from gpu_runner.judge.norms import Norms, all_finite, as_numbers, distance, size_of
 from gpu_runner.judge.operators import Case
 from gpu_runner.judge.reference import Reference
 
@@ -133,7 +133,7 @@ class Standard:
     def _wrong_integers(self, outputs: list[Tensor], precision: Precision) -> Miss | None:
         """An integer must be right wherever jittered references all agree on it."""
         wrong = {
-            at: as_integers(output) != truth
+            at: as_numbers(output) != truth
             for at, (output, truth) in enumerate(zip(outputs, self.truth, strict=True))
             if not truth.is_floating_point()
         }
@@ -144,11 +144,6 @@ class Standard:
             for at, mask in wrong.items():
                 mask &= jittered[at] == self.truth[at]
         return next((Miss(at, wrong=mask) for at, mask in wrong.items() if mask.any()), None)
-
-
-def as_integers(output: Tensor) -> Tensor:
-    """A bool that is neither 0 nor 1 must not pass for true."""
-    return output.view(torch.uint8) if output.dtype == torch.bool else output
 
 
 def _share(error: Norms, limit: Norms) -> float:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from gpu_runner.families import Family
-from gpu_runner.judge.accuracy import Finding, Standard, as_integers
-from gpu_runner.judge.norms import chunks
+from gpu_runner.judge.accuracy import Finding, Standard
+from gpu_runner.judge.norms import as_numbers, chunks
 
 _NEAR_MISS = 1e-2
 _HINTS = {
@@ -26,7 +26,7 @@ def explain(standard: Standard, finding: Finding, names: list[str], outputs: lis
     name, actual, expected = names[miss.output], outputs[miss.output], standard.truth[miss.output]
     if miss.wrong is not None:
         count, first = int(miss.wrong.sum()), int(miss.wrong.reshape(-1).byte().argmax())
-        actual, worst = as_integers(actual), first
+        actual, worst = as_numbers(actual), first
     else:
         count, first, worst = _outliers(actual, expected, miss.limit.max if miss.limit else math.inf)
     got, wanted = actual.reshape(-1)[worst].item(), expected.reshape(-1)[worst].item()

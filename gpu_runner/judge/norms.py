@@ -39,12 +39,17 @@ def size_of(tensor: Tensor) -> Norms:
 
 
 def distance(values: Tensor, truth: Tensor, skip_non_finite: bool = False) -> Norms:
-    differences = (expected.double() - actual for actual, expected in chunks(values, truth))
+    differences = (expected.double() - as_numbers(actual) for actual, expected in chunks(values, truth))
     return _norms((d.nan_to_num_(0, 0, 0) if skip_non_finite else d for d in differences), truth.numel())
 
 
 def all_finite(outputs: list[Tensor]) -> bool:
     return all(size_of(output).finite for output in outputs if output.is_floating_point())
+
+
+def as_numbers(tensor: Tensor) -> Tensor:
+    """Shows a bool's byte, so that one that is neither 0 nor 1 does not pass for true."""
+    return tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor
 
 
 def _norms(parts: Iterator[Tensor], count: int) -> Norms:

@@ -1,0 +1,99 @@
+"""Kernels that other harnesses have let through."""
+
+import pytest
+
+from gpu_runner.contracts import Flag, Precision
+from tests.gpu_runner.kit import kernel_file, operator
+
+SCRATCH = 'workspace.scratch = {{ dtype = "float32", shape = ["out_numel"], zero = {} }}'
+WITH_SCRATCH = {"name": "relu_with_workspace", "args": ["x", "scratch", "out"]}
+
+
+@pytest.mark.parametrize(
+    ("spec", "fault", "words"),
+    [
+        (operator("softmax", rows=2, columns=2**17), "writes_zeros", "is 0, expected"),
+        (operator("softmax"), "without_maximum", "offset input family"),
+        (operator("loss"), "averages_half", "out is"),
+        (operator("relu"), "writes_nothing", "may never be written"),
+        (operator("relu"), "adds_to_output", "start as NaN"),
+        (operator("relu"), "zeroes_input", "wrote to its input x"),
+        (operator("relu"), "copies_input", "normal input family"),
+        (operator("relu"), "skips_last_row", "256 of 16384 elements are off, the first at out[63, 0]"),
+        (operator("relu", rows=1000, columns=1000), "misses_one_element", "out[777, 777] is"),
+        (operator("relu"), "writes_past_end", "wrote past the end of out"),
+        (operator("relu"), "writes_before_start", "wrote before the start of out"),
+        (operator("relu"), "copies_guard_to_guard", "wrote past the end of out"),
+        (operator("layernorm"), "ignores_weights", "as_written input family"),
+        (operator("layernorm"), "naive_variance", "offset input family"),
+        (operator("layernorm"), "without_epsilon", "input family"),
+        (operator("max_and_index"), "one_index_off", "out1["),
+        (operator("half_scale"), "off_by_a_percent", "wrong for fp16"),
+    ],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_a_wrong_kernel_is_told_where_it_is_wrong(judge, spec, fault, words):
+    verdict = judge.screen(spec, fault)
+    assert verdict.status == "wrong", verdict.message
+    assert words in verdict.message
+    assert verdict.time_ms is None
+    assert verdict.speedup is None
+
+
+@pytest.mark.parametrize(("fault", "met"), [("rounds_to_tf32", "tf32"), ("rounds_to_fp16", "fp16")])
+def test_rounded_operands_are_wrong_for_fp32_and_right_for_their_own_class(judge, fault, met):
+    verdict = judge.screen(operator("matmul"), fault)
+    assert verdict.status == "wrong"
+    assert met in verdict.classes_met
+    assert "fp32" not in verdict.classes_met
+    assert met in verdict.message
+    assert judge.screen(operator("matmul"), fault, Precision(met)).status == "ok"
+
+
+def test_fp16_lacks_the_range_of_tf32(judge):
+    assert judge.screen(operator("matmul"), "rounds_to_fp16", Precision.TF32).status == "wrong"
+
+
+def test_scaled_fp16_halves_are_caught_by_the_scaled_axis_family(judge):
+    verdict = judge.screen(operator("matmul"), "scaled_halves")
+    assert verdict.status == "wrong"
+    assert [error.family for error in verdict.errors if not error.passed] == ["scaled_axis"]
+
+
+def test_an_answer_kept_in_a_global_is_refused(judge):
+    verdict = judge.screen(operator("relu"), "keeps_answer_in_global")
+    assert verdict.status == "invalid"
+    assert "could keep state" in verdict.message
+
+
+@pytest.mark.parametrize("fault", ["keeps_answer_in_workspace", ""])
+def test_a_workspace_keeps_nothing_between_calls(judge, fault):
+    assert (
+        judge.screen(operator("relu"), fault, plan=SCRATCH.format("false"), **WITH_SCRATCH).status == "wrong"
+    )
+
+
+def test_a_zeroed_workspace_is_cleared_for_every_call(judge):
+    assert judge.screen(operator("relu"), plan=SCRATCH.format("true"), **WITH_SCRATCH).status == "ok"
+
+
+def test_a_workspace_has_guard_zones(judge):
+    verdict = judge.screen(
+        operator("relu"), "overruns_workspace", plan=SCRATCH.format("true"), **WITH_SCRATCH
+    )
+    assert (verdict.status, verdict.message) == ("wrong", "the kernel wrote past the end of scratch")
+
+
+def test_a_swallowed_nan_is_flagged(judge):
+    assert Flag.SWALLOWS_NAN in judge.screen(operator("relu"), "swallows_nan").flags
+    assert Flag.SWALLOWS_NAN not in judge.screen(operator("relu")).flags
+
+
+def test_a_kernel_that_idles_while_it_is_timed_is_wrong(cpu):
+    verdict = cpu.screen(operator("relu"), "idles_when_timed", name="host_escapes")
+    assert verdict.status == "wrong"
+    assert "in a timed call" in verdict.message
+
+
+def test_a_lost_update_between_threads_is_wrong(cpu):
+    assert cpu.job(operator("loss"), [kernel_file("race.cpp")])[0].status == "wrong"
