@@ -52,7 +52,7 @@ def parse_message(text: str) -> Heartbeat | Report:
 
 
 def job_queue(target: str, environment_key: str) -> Queue:
-    """A job that carries an admission goes only to runners of that environment; any other, to the target's."""
+    """A job with an admission goes only to runners of its environment; any other, to the target's."""
     name = f"runner.{target}.{environment_key or 'any'}"
     return Queue(name, routing_key=name)
 

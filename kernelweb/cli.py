@@ -5,7 +5,6 @@ import json
 import os
 import sys
 from importlib import import_module
-from importlib.metadata import version
 
 import django
 from django.conf import settings
@@ -39,7 +38,6 @@ def main(argv: list[str] | None = None) -> int:
 
 def _dispatch(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="kernelweb", description="Search for fast kernels.")
-    parser.add_argument("--version", action="version", version=version("kernelweb"))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, (module_name, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

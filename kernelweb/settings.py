@@ -83,7 +83,7 @@ TIME_ZONE = "UTC"
 # The core layer drops bursts and dies with Redis; the pub/sub layer does neither.
 _PUB_SUB = {"BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer", "CONFIG": {"hosts": [REDIS_URL]}}
 CHANNEL_LAYERS = {} if EMBEDDED else {"default": _PUB_SUB}
-BROKER_URL = REDIS_URL or "memory://"
+BROKER_URL = REDIS_URL or "memory://localhost/"
 
 LEASE_S = float(os.environ.get("KERNELWEB_LEASE_S", 60))  # silence after which work is given to another
 SWEEP_S = float(os.environ.get("KERNELWEB_SWEEP_S", 0.5 if EMBEDDED else 5))

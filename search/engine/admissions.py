@@ -17,7 +17,7 @@ from search.models.choices import OPEN_JOB_STATES
 def check_question(operator: Operator, settings: RunSettings) -> None:
     if not operator.permitted:
         raise Refused(
-            f"{operator.name} came with an imported run, and is not executed until someone permitted adds it.",
+            f"{operator.name} was imported, and is not executed until someone permitted adds it.",
             "operator",
         )
     try:

@@ -31,7 +31,7 @@ def open_prompts(run: Run | None = None) -> QuerySet[Exchange]:
 
 
 def claim_prompt(exchange: Exchange | None = None, *, run: Run | None = None, by: str) -> Exchange | None:
-    """Claims this prompt, or else the oldest free one, if there is one. Its `attempt` is the claim's token."""
+    """Claims this prompt, or else the oldest free one, if any. Its `attempt` is the claim's token."""
     if exchange:
         return _claim(exchange, by)
     while free := open_prompts(run).filter(state=ExchangeState.OPEN).first():
@@ -71,7 +71,7 @@ def answer_prompt(
     with editing(exchange.run_id) as edit:
         exchange = _waiting(edit, exchange)
         if attempt != exchange.attempt:
-            holder = f"{exchange.claimed_by} has claimed the prompt; answer with that claim's token, or release it."
+            holder = f"{exchange.claimed_by} has claimed it; give that claim's token, or release it."
             raise Conflict(holder if exchange.attempt else "That claim on the prompt has ended.")
         if cost_usd is None:  # a model that has no price must not get round a cap on dollars
             named = edit.proposer.cost_usd(model, 1, 1) is not None

@@ -18,6 +18,7 @@ from search.strategies import STRATEGIES
 from search.text import shorten, storable
 
 MAX_ROUND_WIDTH = 256
+PAUSED_ON_REQUEST = "Paused on request."
 
 
 def check_launch(operator: Operator, settings: RunSettings) -> None:
@@ -42,7 +43,7 @@ def launch(operator: Operator, settings: RunSettings, *, name: str = "", user: A
     return _start(operator, settings, name, owner=user)
 
 
-def clone(run: Run, *, user: Actor = None, **changes: object) -> Run:
+def clone(run: Run, *, name: str = "", user: Actor = None, **changes: object) -> Run:
     """A new search with the run's operator and settings, but for these changes."""
     if unknown := sorted(changes.keys() - RunSettings.model_fields.keys()):
         raise Refused(f"There is no setting {unknown[0]!r}.", unknown[0])
@@ -50,7 +51,7 @@ def clone(run: Run, *, user: Actor = None, **changes: object) -> Run:
     local = {"environment": "", "transport": RunSettings().transport} if run.elsewhere else {}
     settings = changed(run.settings, **(local | changes))
     check_launch(run.operator, settings)
-    return _start(run.operator, settings, run.name, owner=user, cloned_from=run)
+    return _start(run.operator, settings, name or run.name, owner=user, cloned_from=run)
 
 
 def pause(run: Run) -> Run:
@@ -59,7 +60,7 @@ def pause(run: Run) -> Run:
         if edit.run.ended:
             raise Conflict(f"The run has {_ended(edit.run)}, so it cannot be paused.")
         if edit.run.active:
-            lifecycle.set_state(edit, RunState.PAUSED, "Paused on request.")
+            lifecycle.set_state(edit, RunState.PAUSED, PAUSED_ON_REQUEST)
     return edit.run
 
 

@@ -1,4 +1,4 @@
-"""What pages are told. An event carries the whole new state of one thing, so applying it twice is harmless."""
+"""What pages are told. An event carries one thing's whole new state, so applying it twice is harmless."""
 
 import logging
 from collections.abc import Callable

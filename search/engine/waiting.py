@@ -1,7 +1,8 @@
 """Says, in a sentence, what work is waiting for when that is something outside the engine."""
 
-from search.engine.edit import Edit
-from search.models import Admission, Branch, BranchState, Exchange, ExchangeState, Job, Runner, Transport
+from search.engine import tree
+from search.engine.edit import Edit, editing
+from search.models import Admission, Branch, BranchState, Exchange, ExchangeState, Job, Run, Runner, Transport
 from search.models.choices import UNCONFIRMED_BRANCH_STATES
 from search.text import count
 
@@ -22,6 +23,24 @@ def of_run(edit: Edit) -> str:
     if not run.admission_id:
         return of_job(run.admission_job) if run.admission_job else ""
     return " ".join(filter(None, [_prompts(edit), _kernels(edit)]))
+
+
+def has_work_here(run: Run, *, agents_too: bool) -> bool:
+    """Whether the run could move with no trip of files, and, unless `agents_too`, with no agent's answer."""
+    if agents_too and run.settings.transport == Transport.BROKER:
+        return run.active
+    with editing(run.pk) as edit:  # so as to see no step half done
+        if not edit.run.active:
+            return False
+        if edit.settings.transport == Transport.BROKER:
+            return not (edit.proposer.outside and edit.run.admission_id) or _has_kernels(run)
+        states = [ExchangeState.ANSWERED, *([] if edit.proposer.outside else tree.UNANSWERED)]
+        return Exchange.objects.filter(run=run, state__in=states).exists()
+
+
+def _has_kernels(run: Run) -> bool:
+    unparsed = Exchange.objects.filter(run=run, state=ExchangeState.ANSWERED)
+    return unparsed.exists() or Branch.objects.filter(run=run, state__in=_WITH_RUNNER).exists()
 
 
 def _prompts(edit: Edit) -> str:

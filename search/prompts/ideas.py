@@ -23,7 +23,8 @@ _KEYWORDS = {
 }
 _TEXT_KEYS = ("idea", "text", "description", "details", "summary", "optimization", "optimisation")
 _NUMBERED = re.compile(
-    r"( {0,8})(?:#{1,6} *)?(?:\*\*)?(?:(?:idea|optimi[sz]ation) *#?\d{1,3}\b[.):]?|\(?\d{1,3}[.):](?!\d))(.*)",
+    r"( {0,8})(?:#{1,6} *)?(?:\*\*)?"
+    r"(?:(?:idea|optimi[sz]ation) *#?\d{1,3}\b[.):]?|\(?\d{1,3}[.):](?!\d))(.*)",
     re.I,
 )
 _BULLET = re.compile(r"( {0,8})(?:[-*•]|#{2,6}) +(.*)")

@@ -16,7 +16,7 @@ _MAX_COUNT = 10**9
 
 
 def read(status: int, body: str, retry_after_s: float = 0) -> tuple[Reply, int]:
-    """The reply and its cached prompt tokens. Raises Busy or Blocked, with a sentence that lacks its subject."""
+    """The reply and its cached prompt tokens. The text of Busy or Blocked lacks its subject."""
     try:
         data = _table(json.loads(body))
     except (ValueError, RecursionError):

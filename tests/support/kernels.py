@@ -6,7 +6,7 @@ _TEMPLATE = (Path(__file__).parent / "scripted.cpp").read_text()
 
 
 def kernel(time_ms=1.0, status="ok", confirm="", tag=0):
-    """`confirm` is its status at the second stage, if that differs. `tag` only makes it a different kernel."""
+    """`confirm` is its status at the second stage, if that differs. `tag` only changes its hash."""
     script = f"time_ms={time_ms} status={status} confirm={confirm or status} tag={tag}"
     return _TEMPLATE.replace("SCRIPT", script)
 

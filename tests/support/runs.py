@@ -12,7 +12,7 @@ SMALL = {"proposer": "agent", "rounds": 2, "ideas": 2, "branches": 2, "use_bank"
 
 
 def launch(operator="softmax", user=None, **settings):
-    """A small run with the agent proposer, unless the settings say otherwise. `operator` is a name or a row."""
+    """A small run, by default with the agent proposer. `operator` is a name or a row."""
     operator = engine.find_operator(operator) if isinstance(operator, str) else operator
     defaults = SMALL | {"use_bank": settings.get("proposer") == "bank"}
     if settings.get("proposer") == "openai":
