@@ -10,7 +10,7 @@ from ninja import NinjaAPI, Swagger
 from search import accounts
 from search.api import errors
 from search.api.routes import StrictParser
-from search.api.views import evidence, export, installation, operators, prompts, review, runs, steering, tree
+from search.api.views import evidence, export, installation, operators, prompts, review, runs, steering
 
 _DESCRIPTION = """Launch, follow, steer and review kernel searches.
 
@@ -27,7 +27,7 @@ def _for_users(view: Callable[..., HttpResponse]) -> Any:
         if by_token or accounts.can_view(request.user):
             return view(request)
         if not scheme and "text/html" in request.headers.get("Accept", ""):
-            return redirect_to_login(request.path)
+            return redirect_to_login(request.path, "login")
         return errors.refusal(401, "Log in, or send `Authorization: Bearer TOKEN`.")
 
     return guarded
@@ -48,7 +48,7 @@ api = NinjaAPI(
     docs_decorator=_for_users,
 )
 errors.add_handlers(api)
-for module in (runs, tree, steering, prompts, operators, review, export, evidence, installation):
+for module in (runs, steering, prompts, operators, review, export, evidence, installation):
     api.add_router("", module.router)
 
 urlpatterns = [path("v1/", api.urls), re_path("", _no_such_route)]

@@ -6,11 +6,12 @@ from pydantic import Field
 from search import engine
 from search.api.auth import LAUNCHER, Request
 from search.api.outputs import BranchDetail, BranchOut, IdeaOut, RunDetail
-from search.api.routes import Id, Input, Routes
+from search.api.routes import Id, Input
+from search.api.views.tree import router  # the methods of one path must be on one router
 from search.lookup import find, find_if_given
 from search.models import Branch, Category, Idea, Run
 
-router = Routes(tags=["steering"])
+TAGS = ["steering"]
 
 
 class IdeaIn(Input):
@@ -41,7 +42,7 @@ class SearchOnIn(Input):
     rounds: int = Field(1, ge=1, le=1000)
 
 
-@router.post("/runs/{int:run_id}/ideas", auth=LAUNCHER)
+@router.post("/runs/{int:run_id}/ideas", auth=LAUNCHER, tags=TAGS)
 def add_idea(request: Request, run_id: int, body: IdeaIn) -> IdeaOut:
     """An idea in your own words, which the run's model then implements."""
     idea = engine.add_idea(
@@ -55,12 +56,12 @@ def add_idea(request: Request, run_id: int, body: IdeaIn) -> IdeaOut:
     return IdeaOut.model_validate(idea)
 
 
-@router.post("/ideas/{int:idea_id}/bank-kernel", auth=LAUNCHER)
+@router.post("/ideas/{int:idea_id}/bank-kernel", auth=LAUNCHER, tags=TAGS)
 def attach_bank_kernel(request: Request, idea_id: int, body: BankKernelIn) -> IdeaOut:
     return IdeaOut.model_validate(engine.attach_bank_kernel(find(Idea, idea_id), body.key, user=request.auth))
 
 
-@router.post("/runs/{int:run_id}/kernels", auth=LAUNCHER)
+@router.post("/runs/{int:run_id}/kernels", auth=LAUNCHER, tags=TAGS)
 def submit_kernel(request: Request, run_id: int, body: KernelIn) -> BranchDetail:
     """Has a kernel screened and confirmed, during the run or after it. Poll the branch until it is done."""
     branch = engine.submit_kernel(
@@ -75,25 +76,25 @@ def submit_kernel(request: Request, run_id: int, body: KernelIn) -> BranchDetail
     return BranchDetail.model_validate(branch)
 
 
-@router.patch("/ideas/{int:idea_id}", auth=LAUNCHER)
+@router.patch("/ideas/{int:idea_id}", auth=LAUNCHER, tags=TAGS)
 def pin_or_prune_idea(request: Request, idea_id: int, body: Marks) -> IdeaOut:
     _mark(find(Idea, idea_id), body)
     return IdeaOut.model_validate(find(Idea, idea_id))
 
 
-@router.patch("/branches/{int:branch_id}", auth=LAUNCHER)
+@router.patch("/branches/{int:branch_id}", auth=LAUNCHER, tags=TAGS)
 def pin_or_prune_branch(request: Request, branch_id: int, body: Marks) -> BranchOut:
     _mark(find(Branch, branch_id), body)
     return BranchOut.model_validate(find(Branch, branch_id))
 
 
-@router.post("/ideas/{int:idea_id}/search-on", auth=LAUNCHER)
+@router.post("/ideas/{int:idea_id}/search-on", auth=LAUNCHER, tags=TAGS)
 def search_on_from_idea(request: Request, idea_id: int, body: SearchOnIn | None = None) -> RunDetail:
     """More rounds, seeded from this idea's best kernel."""
     return RunDetail.model_validate(engine.search_on(find(Idea, idea_id), rounds=body.rounds if body else 1))
 
 
-@router.post("/branches/{int:branch_id}/search-on", auth=LAUNCHER)
+@router.post("/branches/{int:branch_id}/search-on", auth=LAUNCHER, tags=TAGS)
 def search_on_from_branch(request: Request, branch_id: int, body: SearchOnIn | None = None) -> RunDetail:
     """More rounds, seeded from this kernel."""
     run = engine.search_on(find(Branch, branch_id), rounds=body.rounds if body else 1)
