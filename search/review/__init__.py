@@ -1,6 +1,6 @@
 """Deciding on kernels. Each action checks its user's permission, and raises PermissionDenied or Refused."""
 
-from search.review.decisions import approve, approve_shapes, comment, reject, revoke
+from search.review.decisions import after_job, approve, approve_shapes, comment, reject, revoke
 from search.review.measuring import MAX_SHAPES, check_again, check_all_again, measure_again, try_shapes
 from search.review.queue import approved, queue
 from search.review.rules import MAX_TEXT_CHARS, can_take_part
@@ -12,6 +12,7 @@ __all__ = [
     "ShapeStanding",
     "Standing",
     "State",
+    "after_job",
     "approve",
     "approve_shapes",
     "approved",

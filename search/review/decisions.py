@@ -10,7 +10,7 @@ from search.accounts.roles import Visitor
 from search.engine import events
 from search.errors import Conflict, Refused
 from search.library import bank
-from search.models import Approval, Branch, Comment, Decision
+from search.models import Approval, Branch, Comment, Decision, Job
 from search.review.rules import approver, checked_text, locked_standing, participant
 from search.review.standing import ShapeStanding, Standing, State, standing_of
 
@@ -83,9 +83,16 @@ def comment(branch: Branch, *, user: Visitor, text: str) -> Comment:
     return row
 
 
-def update_bank(branch: Branch) -> None:
+def after_job(job: Job, **_: object) -> None:
+    """Takes an approved kernel out of the bank once a measurement of it has failed."""
+    if job.run_id:
+        return
+    for branch in Branch.objects.filter(job_kernels__job=job, approvals__isnull=False).distinct():
+        _update_bank(locked_standing(branch))
+
+
+def _update_bank(standing: Standing) -> None:
     """The bank holds the kernel for as long as it is approved."""
-    standing = standing_of(branch)
     kept = standing.own.approvals[-1].result if standing.state is State.APPROVED else None
     for result in {each.result for each in standing.history} - {kept}:
         bank.remove(result)
@@ -94,7 +101,7 @@ def update_bank(branch: Branch) -> None:
 
 
 def _publish(branch: Branch) -> None:
-    update_bank(branch)
+    _update_bank(standing_of(branch))
     events.review_changed(branch)
 
 

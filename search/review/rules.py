@@ -8,6 +8,7 @@ from search.accounts.roles import Visitor
 from search.errors import Conflict, Refused
 from search.models import Branch, Run
 from search.review.standing import Standing, State, standing_of
+from search.text import storable
 
 MAX_TEXT_CHARS = 4000
 
@@ -35,7 +36,7 @@ def checked_text(text: str, field: str) -> str:
         raise Refused(f"the {field} is empty", field)
     if len(text) > MAX_TEXT_CHARS:
         raise Refused(f"the {field} is over the limit of {MAX_TEXT_CHARS} characters", field)
-    if any(character == "\0" or "\ud800" <= character <= "\udfff" for character in text):
+    if storable(text) != text:
         raise Refused(f"the {field} holds a character that cannot be stored", field)
     return text
 

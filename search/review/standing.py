@@ -9,7 +9,7 @@ from typing import TypeVar
 from django.db.models import TextChoices, prefetch_related_objects
 
 from gpu_runner.contracts import VerdictStatus
-from search.models import Approval, BenchmarkResult, Branch, Decision, JobKernel, Runner, Shape
+from search.models import Approval, BenchmarkResult, Branch, Decision, Job, JobKernel, Runner, Shape
 from search.models.choices import OPEN_JOB_STATES
 from search.review.staleness import Staleness, current_environments, environment_of, staleness
 
@@ -58,6 +58,7 @@ class Standing:
     further: list[ShapeStanding]
     history: list[Approval]  # every decision, oldest first
     measuring: bool  # a runner has, or is to get, a job with this kernel
+    job: Job | None  # the latest measurement that someone asked for; its `error` says why it gave no verdict
 
     @property
     def state(self) -> State:
@@ -95,6 +96,8 @@ def standings_of(branches: Iterable[Branch]) -> list[Standing]:
     )
     in_jobs = JobKernel.objects.filter(branch__in=branches, job__state__in=OPEN_JOB_STATES)
     measuring = set(in_jobs.values_list("branch_id", flat=True))
+    on_request = JobKernel.objects.filter(branch__in=branches, job__run=None).select_related("job")
+    jobs = {each.branch_id: each.job for each in on_request.order_by("id")}
     runners = list(Runner.objects.all())
     return [
         Standing(
@@ -106,6 +109,7 @@ def standings_of(branches: Iterable[Branch]) -> list[Standing]:
             ],
             history=history[branch.pk],
             measuring=branch.pk in measuring,
+            job=jobs.get(branch.pk),
         )
         for branch in branches
     ]
