@@ -81,7 +81,7 @@ class Worker:
 
     def _take_jobs(self, channel: Any) -> None:
         target, key = self._environment.device.target, self._environment.key
-        queues = [job_queue(target, "")(channel), job_queue(target, key)(channel)]
+        queues: list[Any] = [job_queue(target, "")(channel), job_queue(target, key)(channel)]
         for queue in queues:
             queue.declare()
         while not self._stopping.is_set():

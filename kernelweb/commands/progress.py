@@ -93,9 +93,10 @@ class Progress:
         name = f"    {branch} (idea {branch.idea.number}{', a repair' if branch.repairs else ''})"
         for result in branch.results.order_by("id"):
             if self._new("result", result.pk):
-                fields = result.verdict.model_dump(mode="json") | {"event": "verdict", "branch": branch.pk}
+                fields = result.verdict.model_dump(mode="json")
                 message = fields.pop("message")
-                self._say(message if self._args.json else f"{name}: {_verdict(result)}", **fields)
+                text = message if self._args.json else f"{name}: {_verdict(result)}"
+                self._say(text, **fields, event="verdict", branch=branch.pk)
         unjudged = branch.status not in (BranchStatus.OK, branch.result.status if branch.result else "")
         if unjudged and branch.state == BranchState.DONE and self._new("branch", branch.pk):
             message = f"{name}: {branch.status}: {shorten(branch.message, 200)}"

@@ -29,12 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    operator, settings = _operator(args.operator), search_options.settings_from(args)
+    operator, settings = operator_from(args.operator), search_options.settings_from(args)
     engine.check_launch(operator, settings)
     if args.out and (args.out.is_dir() or not args.out.parent.is_dir()):
         raise UsageError(f"--out must name a file in a folder that exists, not {args.out}")
     if args.estimate:
-        return _estimate(args, operator, settings)
+        say_estimate(args, engine.estimate(operator, settings))
+        return 0
     followed: list[progress.Progress] = []
     try:
         with progress.concluding(followed), ExitStack() as stack:
@@ -59,7 +60,7 @@ def _start_workers(stack: ExitStack, settings: RunSettings) -> None:
             local.add_runner(Runner(settings.target))
 
 
-def _operator(text: str) -> Operator:
+def operator_from(text: str) -> Operator:
     path = Path(text)
     if text in builtin_sources() or not (path.is_file() or path.suffix == ".py" or len(path.parts) > 1):
         return engine.find_operator(text)
@@ -72,8 +73,7 @@ def _operator(text: str) -> Operator:
         raise UsageError(f"{path}: {refusal}") from None
 
 
-def _estimate(args: argparse.Namespace, operator: Operator, settings: RunSettings) -> int:
-    likely = engine.estimate(operator, settings)
+def say_estimate(args: argparse.Namespace, likely: engine.Estimate) -> None:
     tokens = likely.tokens_in + likely.tokens_out
     dollars = "" if likely.cost_usd is None else f", ${likely.cost_usd:.2f}"
     message = (
@@ -81,4 +81,3 @@ def _estimate(args: argparse.Namespace, operator: Operator, settings: RunSetting
         f"{dollars}, {likely.gpu_s:.0f} s on the runner and {likely.wall_s:.0f} s in all."
     )
     say(args, " ".join([message, *likely.notes]), asdict(likely))
-    return 0

@@ -13,6 +13,7 @@ from search.models import Admission, Branch, BranchStatus, Exchange, ExchangeKin
 from search.text import shorten
 
 _HISTORY_IDEAS = 250  # more than any prompt has room for
+_Attempt = tuple[int, str, float | None, str]  # a branch's number, status, time and message
 
 
 def ask_for_ideas(edit: Edit, seeds: list[Branch]) -> None:
@@ -132,17 +133,17 @@ def _shown(branch: Branch) -> prompts.ShownKernel:
 def _past(edit: Edit) -> list[prompts.PastIdea]:
     recent = Idea.objects.filter(run=edit.run).order_by("-id")[:_HISTORY_IDEAS]
     ideas = list(recent.values_list("id", "round__number", "category", "text", "parent__number", "pruned"))
-    attempts = defaultdict(list)
+    attempts: dict[int, list[_Attempt]] = defaultdict(list)
     branches = Branch.objects.filter(idea__in=[idea[0] for idea in ideas]).order_by("id")
-    for idea_id, *attempt in branches.values_list("idea", "number", "status", "time_ms", "message"):
-        attempts[idea_id].append(tuple(attempt))
+    for row in branches.values_list("idea", "number", "status", "time_ms", "message"):
+        attempts[row[0]].append(row[1:])
     return [
         prompts.PastIdea(round_number, category, text, seed, _outcome(attempts[idea_id], pruned))
         for idea_id, round_number, category, text, seed, pruned in reversed(ideas)
     ]
 
 
-def _outcome(attempts: list[tuple[int, str, float, str]], pruned: bool) -> str:
+def _outcome(attempts: list[_Attempt], pruned: bool) -> str:
     if pruned:
         return "The person who runs the search dropped it."
     faults = [(status, message) for _, status, _, message in attempts if status in tree.FAULTS]

@@ -55,7 +55,7 @@ def adopt(run_ids: Collection[int] | None = None) -> None:
     jobs = Job.objects.filter(run=None, transport=Transport.BROKER, state__in=OPEN_JOB_STATES)
     if run_ids is not None:
         runs, jobs = runs.filter(id__in=run_ids), jobs.filter(admitted_runs__in=run_ids)
-    afresh = {
+    afresh: dict[str, object] = {
         "host": hosts.current(),
         "state": JobState.OUT,
         "sent_at": None,

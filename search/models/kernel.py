@@ -17,7 +17,6 @@ class Kernel(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["target", "hash"], name="one_kernel_a_hash")]
-        permissions = [("approve_kernel", "Can approve, reject and revoke kernels")]
 
     def __str__(self) -> str:
         return self.hash[:12]

@@ -57,9 +57,6 @@ class Run(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True)
 
-    class Meta:
-        permissions = [("launch_run", "Can launch and steer runs, and answer their prompts")]
-
     def __str__(self) -> str:
         return self.name
 
