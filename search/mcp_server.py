@@ -117,7 +117,8 @@ def read_kernel(branch_id: int) -> str:
 def make_server() -> MCPServer:
     server = MCPServer("kernelweb", instructions=_INSTRUCTIONS)
     reading: list[Callable[..., Any]] = [list_runs, get_run, list_prompts, read_verdict, read_kernel]
-    for tool in (*reading, claim_prompt, answer_prompt, release_prompt, submit_kernel):
+    writing: list[Callable[..., Any]] = [claim_prompt, answer_prompt, release_prompt, submit_kernel]
+    for tool in reading + writing:
         hints = ToolAnnotations(read_only_hint=tool in reading, destructive_hint=False, open_world_hint=False)
         server.add_tool(_as_tool(tool), annotations=hints)
     return server

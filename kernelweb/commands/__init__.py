@@ -12,6 +12,7 @@ COMMANDS = {
     "jobs": ("jobs", "carry jobs to and from a GPU host as files"),
     "export": ("export", "write an approved kernel as a package for PyTorch"),
     "run": ("run", "list runs, see what they yielded, and export or import them"),
+    "experiment": ("experiment", "compare strategies or models at an equal budget"),
     "training-data": ("training_data", "export exchanges, ideas, kernels and verdicts as JSON Lines"),
     "operator": ("operators", "add operators from files or folders, and list them"),
     "agent": ("agent", "answer the prompts of runs whose proposer is `agent`"),

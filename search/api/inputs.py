@@ -1,6 +1,6 @@
 """The parts of requests that several routes share."""
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from search import engine
 from search.api.routes import Id, Input
@@ -11,16 +11,12 @@ OperatorRef = Id | str
 OPERATOR_HELP = "An operator's id, or its name for the latest version."
 
 
-class SettingsIn(RunSettings):
+class SettingsIn(RunSettings, Input):
     """All that a launch chooses, apart from the operator."""
 
-    model_config = ConfigDict(extra="forbid")
 
-
-class BudgetIn(Budget):
+class BudgetIn(Budget, Input):
     """Caps that are left out stay as they are; null lifts one."""
-
-    model_config = ConfigDict(extra="forbid")
 
 
 class Reason(Input):

@@ -4,11 +4,12 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from pydantic import AliasPath, BaseModel, ConfigDict, Field
+from pydantic import AliasPath, BaseModel, ConfigDict, Field, model_validator
 
 from gpu_runner import contracts
+from search import engine
 from search.engine import events
-from search.models import Exchange, RunSettings
+from search.models import Exchange, Job, RunSettings
 
 
 def via(*path: str, **options: Any) -> Any:
@@ -55,6 +56,12 @@ class JobOut(Output):
     state: str
     error: str
     admission_id: int | None
+    waiting_for: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_row(cls, job: Any) -> Any:
+        return vars(job) | {"waiting_for": engine.job_waits_for(job)} if isinstance(job, Job) else job
 
 
 class RunnerOut(Output):

@@ -1,15 +1,15 @@
 """What every route shares: its documented answers, its parser and its paging."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Generic, TypeVar, get_type_hints
+from typing import Annotated, Any, Generic, Self, TypeVar, get_type_hints
 
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponseBase
 from ninja import Router, Schema
 from ninja.constants import NOT_SET
 from ninja.parser import Parser
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic_core import from_json
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic_core import from_json, to_json
 
 from search.api.auth import VIEWER
 from search.api.errors import Error
@@ -59,6 +59,14 @@ class Input(BaseModel):
     """An unknown field is refused: a misspelt cap must not become a run without one."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _as_strict_json(cls, data: Any, validate: Callable[[Any], Self], info: ValidationInfo) -> Self:
+        """Parsed data would be coerced, `false` to 0; as JSON it can be strict and still take enums."""
+        if info.mode == "python" and isinstance(data, dict):
+            cls.model_validate_json(to_json(data), strict=True)
+        return validate(data)
 
 
 class Page(BaseModel, Generic[Item]):

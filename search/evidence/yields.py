@@ -1,7 +1,7 @@
 """What each model and each category of idea yielded in a run, and at what cost."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
 from django.db.models import Count, F, Max, Q, QuerySet, Sum
@@ -93,17 +93,18 @@ def _writer(origin: str, model: str | None) -> str:
     return origin if origin in _NO_MODEL else model or ""
 
 
-def _outcomes(branches: QuerySet[Branch], *fields: str) -> Iterable[dict[str, Any]]:
+def _outcomes(branches: QuerySet[Branch], *fields: str) -> list[dict[str, Any]]:
     passed = Q(status=BranchStatus.OK)
     beats_parent = Q(idea__parent__time_ms__gt=F("time_ms") * _GAIN)
     beats_pytorch = Q(idea__parent__time_ms=None, speedup__gt=_GAIN)
-    return branches.values(*fields).annotate(
+    groups = branches.values(*fields).annotate(
         count=Count("pk"),
         passed=Count("pk", filter=passed),
         confirmations=Count("pk", filter=Q(confirmed=True)),
         improved=Count("pk", filter=passed & (beats_parent | beats_pytorch)),
         best=Max("speedup", filter=Q(confirmed=True)),
     )
+    return list(groups)
 
 
 def _add_outcome(row: Yield, outcome: dict[str, Any]) -> None:
@@ -115,14 +116,14 @@ def _add_outcome(row: Yield, outcome: dict[str, Any]) -> None:
         row.best_speedup = max(row.best_speedup or 0, outcome["best"])
 
 
-def _add_spending(row: Yield, spending: dict[str, Any]) -> None:
+def _add_spending(row: Yield, spending: Mapping[str, Any]) -> None:
     row.calls += spending["calls"]
     row.tokens += spending["tokens"]
     row.tokens_estimated |= spending["estimated"] > 0
     row.cost_usd = None if row.cost_usd is None or spending["unpriced"] else row.cost_usd + spending["usd"]
 
 
-def _share(call: dict[str, Any], index: int, count: int) -> dict[str, Any]:
+def _share(call: Mapping[str, Any], index: int, count: int) -> dict[str, Any]:
     """One of `count` parts of a call, in whole numbers that add up to it."""
     whole = {name: (call[name] + count - 1 - index) // count for name in ("calls", "tokens")}
-    return call | whole | {"usd": (call["usd"] or 0) / count}
+    return dict(call) | whole | {"usd": (call["usd"] or 0) / count}

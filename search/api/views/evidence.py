@@ -8,7 +8,7 @@ from search import accounts, engine, evidence
 from search.api.auth import LAUNCHER, Request, Token
 from search.api.inputs import OPERATOR_HELP, OperatorRef, SettingsIn, operator_for
 from search.api.outputs import Output, RunDetail
-from search.api.routes import Input, Page, Paging, Routes, answers_with
+from search.api.routes import Id, Input, Page, Paging, Routes, answers_with
 from search.api.streaming import download
 from search.evidence.experiments import MAX_RUNS
 from search.evidence.run_file.records import CONTENT_TYPE
@@ -42,7 +42,7 @@ class ExperimentDetail(ExperimentOut, evidence.Comparison):
 
 
 @router.get("/runs/{int:run_id}/yield")
-def get_yield(request: Request, run_id: int) -> evidence.RunYield:
+def get_yield(request: Request, run_id: Id) -> evidence.RunYield:
     """What each model and each category of idea yielded, and at what cost."""
     return evidence.run_yield(find(Run, run_id))
 
@@ -70,13 +70,13 @@ def estimate_experiment(request: Request, body: ExperimentIn) -> engine.Estimate
 
 
 @router.get("/experiments/{int:experiment_id}")
-def get_experiment(request: Request, experiment_id: int) -> ExperimentDetail:
+def get_experiment(request: Request, experiment_id: Id) -> ExperimentDetail:
     """For each operator and arm, the best speed-up against tokens spent, with its spread."""
     return _detail(find(Experiment, experiment_id))
 
 
 @router.post("/experiments/{int:experiment_id}/cancel", auth=LAUNCHER)
-def cancel_experiment(request: Request, experiment_id: int) -> ExperimentDetail:
+def cancel_experiment(request: Request, experiment_id: Id) -> ExperimentDetail:
     experiment = find(Experiment, experiment_id)
     evidence.cancel_experiment(experiment)
     return _detail(experiment)
@@ -89,7 +89,7 @@ def download_training_data(request: Request, wanted: Query[evidence.TrainingFilt
 
 
 @router.get("/runs/{int:run_id}/file", openapi_extra=answers_with(CONTENT_TYPE))
-def download_run_file(request: Request, run_id: int) -> StreamingHttpResponse:
+def download_run_file(request: Request, run_id: Id) -> StreamingHttpResponse:
     """The whole run, for another installation to import."""
     run = find(Run, run_id)
     return download(request, evidence.export_run(run), evidence.run_file_name(run), CONTENT_TYPE)

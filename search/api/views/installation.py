@@ -6,7 +6,7 @@ from gpu_runner.contracts import Target
 from search import accounts, proposers, strategies
 from search.api.auth import Request
 from search.api.outputs import JobOut, Output, RunnerOut
-from search.api.routes import Page, Paging, Routes
+from search.api.routes import Id, Page, Paging, Routes
 from search.library import bank
 from search.lookup import find
 from search.models import Category, Job, Runner
@@ -17,7 +17,7 @@ router = Routes(tags=["installation"])
 
 class Me(Output):
     name: str
-    roles: list[accounts.Role]
+    roles: list[str]
 
 
 class Options(Output):
@@ -68,6 +68,6 @@ def list_runners(request: Request, paging: Query[Paging]) -> Page[RunnerOut]:
 
 
 @router.get("/jobs/{int:job_id}")
-def get_job(request: Request, job_id: int) -> JobOut:
+def get_job(request: Request, job_id: Id) -> JobOut:
     """An admission or a measurement that was asked for. It has ended once it is done, failed or cancelled."""
     return JobOut.model_validate(find(Job, job_id))

@@ -7,7 +7,7 @@ from search import engine
 from search.api.auth import AUTHOR, LAUNCHER, Request
 from search.api.inputs import SettingsIn
 from search.api.outputs import AdmissionOut, JobOut, OperatorDetail, OperatorOut
-from search.api.routes import Input, Page, Paging, Routes
+from search.api.routes import Id, Input, Page, Paging, Routes
 from search.errors import Refused
 from search.lookup import find
 from search.models import Admission, Operator
@@ -45,30 +45,30 @@ def upload_operator(request: Request, file: File[UploadedFile], name: Form[str] 
 
 
 @router.get("/operators/{int:operator_id}")
-def get_operator(request: Request, operator_id: int) -> OperatorDetail:
+def get_operator(request: Request, operator_id: Id) -> OperatorDetail:
     return OperatorDetail.model_validate(find(Operator, operator_id))
 
 
 @router.post("/operators/{int:operator_id}/permit", auth=AUTHOR)
-def permit_operator(request: Request, operator_id: int) -> OperatorOut:
+def permit_operator(request: Request, operator_id: Id) -> OperatorOut:
     """Lets runners execute an operator that came with an imported run. Read its source first."""
     imported = find(Operator, operator_id)
     return OperatorOut.model_validate(engine.add_operator(imported.name, imported.source, user=request.auth))
 
 
 @router.get("/operators/{int:operator_id}/admissions")
-def list_admissions(request: Request, operator_id: int, paging: Query[Paging]) -> Page[AdmissionOut]:
+def list_admissions(request: Request, operator_id: Id, paging: Query[Paging]) -> Page[AdmissionOut]:
     return paging.of(find(Operator, operator_id).admissions.all(), AdmissionOut)
 
 
 @router.post("/operators/{int:operator_id}/admissions", auth=LAUNCHER)
-def request_admission(request: Request, operator_id: int, body: SettingsIn) -> JobOut:
+def request_admission(request: Request, operator_id: Id, body: SettingsIn) -> JobOut:
     """Has a runner check the operator. Only target, precision, overrides, environment and transport count."""
     job = engine.request_admission(find(Operator, operator_id), body, user=request.auth)
     return JobOut.model_validate(job)
 
 
 @router.get("/admissions/{int:admission_id}")
-def get_admission(request: Request, admission_id: int) -> AdmissionOut:
+def get_admission(request: Request, admission_id: Id) -> AdmissionOut:
     """The signature, error limits, baselines and floor."""
     return AdmissionOut.model_validate(find(Admission, admission_id))

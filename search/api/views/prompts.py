@@ -47,7 +47,7 @@ def claim_prompt(request: Request, body: ClaimIn | None = None) -> Claimed:
 
 
 @router.post("/prompts/{int:prompt_id}/release", auth=LAUNCHER)
-def release_prompt(request: Request, prompt_id: int, body: ReleaseIn | None = None) -> ExchangeOut:
+def release_prompt(request: Request, prompt_id: Id, body: ReleaseIn | None = None) -> ExchangeOut:
     """Gives a claimed prompt back unanswered."""
     return ExchangeOut.model_validate(
         engine.release_prompt(find(Exchange, prompt_id), body.attempt if body else "")
@@ -55,6 +55,6 @@ def release_prompt(request: Request, prompt_id: int, body: ReleaseIn | None = No
 
 
 @router.post("/prompts/{int:prompt_id}/answer", auth=LAUNCHER)
-def answer_prompt(request: Request, prompt_id: int, body: AnswerIn) -> ExchangeOut:
+def answer_prompt(request: Request, prompt_id: Id, body: AnswerIn) -> ExchangeOut:
     """`state` is then used, or failed with an `error` if the reply held nothing of use."""
     return ExchangeOut.model_validate(engine.answer_prompt(find(Exchange, prompt_id), **body.model_dump()))

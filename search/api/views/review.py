@@ -41,6 +41,7 @@ class StandingOut(Output):
     branch: BranchOut
     state: review.State
     measuring: bool
+    job: JobOut | None = Field(description="The latest measurement that someone asked for.")
     stale: bool
     changes: list[str] = Field(description="Why its approval is stale.")
     own: ShapeOut
@@ -93,50 +94,50 @@ def check_all_stale_approvals(request: Request) -> list[JobOut]:
 
 
 @router.get("/branches/{int:branch_id}/review")
-def get_standing(request: Request, branch_id: int) -> StandingOut:
+def get_standing(request: Request, branch_id: Id) -> StandingOut:
     """Where the kernel stands, with every decision on it."""
     return _standing(branch_id)
 
 
 @router.post("/branches/{int:branch_id}/approve", auth=APPROVER)
-def approve_kernel(request: Request, branch_id: int, body: ApproveIn) -> StandingOut:
+def approve_kernel(request: Request, branch_id: Id, body: ApproveIn) -> StandingOut:
     """The kernel must have been confirmed here."""
     review.approve(find(Branch, branch_id), user=request.auth, reason=body.reason, result_id=body.result_id)
     return _standing(branch_id)
 
 
 @router.post("/branches/{int:branch_id}/reject", auth=APPROVER)
-def reject_kernel(request: Request, branch_id: int, body: TurnDownIn) -> StandingOut:
+def reject_kernel(request: Request, branch_id: Id, body: TurnDownIn) -> StandingOut:
     review.reject(find(Branch, branch_id), user=request.auth, reason=body.reason, shape_id=body.shape_id)
     return _standing(branch_id)
 
 
 @router.post("/branches/{int:branch_id}/revoke", auth=APPROVER)
-def revoke_approval(request: Request, branch_id: int, body: TurnDownIn) -> StandingOut:
+def revoke_approval(request: Request, branch_id: Id, body: TurnDownIn) -> StandingOut:
     review.revoke(find(Branch, branch_id), user=request.auth, reason=body.reason, shape_id=body.shape_id)
     return _standing(branch_id)
 
 
 @router.get("/branches/{int:branch_id}/comments")
-def list_comments(request: Request, branch_id: int, paging: Query[Paging]) -> Page[CommentOut]:
+def list_comments(request: Request, branch_id: Id, paging: Query[Paging]) -> Page[CommentOut]:
     return paging.of(find(Branch, branch_id).comments.all(), CommentOut)
 
 
 @router.post("/branches/{int:branch_id}/comments", auth=PARTICIPANT)
-def add_comment(request: Request, branch_id: int, body: CommentIn) -> CommentOut:
+def add_comment(request: Request, branch_id: Id, body: CommentIn) -> CommentOut:
     return CommentOut.model_validate(
         review.comment(find(Branch, branch_id), user=request.auth, text=body.text)
     )
 
 
 @router.post("/branches/{int:branch_id}/measure", auth=PARTICIPANT)
-def measure_again(request: Request, branch_id: int) -> JobOut:
+def measure_again(request: Request, branch_id: Id) -> JobOut:
     """Confirms the kernel once more, at no model's cost."""
     return JobOut.model_validate(review.measure_again(find(Branch, branch_id), user=request.auth))
 
 
 @router.post("/branches/{int:branch_id}/check-again", auth=PARTICIPANT)
-def check_stale_approval(request: Request, branch_id: int) -> list[JobOut]:
+def check_stale_approval(request: Request, branch_id: Id) -> list[JobOut]:
     """Confirms an approved kernel on the software that its runners have now."""
     return [
         JobOut.model_validate(job) for job in review.check_again(find(Branch, branch_id), user=request.auth)
@@ -144,14 +145,14 @@ def check_stale_approval(request: Request, branch_id: int) -> list[JobOut]:
 
 
 @router.post("/branches/{int:branch_id}/shapes", auth=PARTICIPANT)
-def try_more_shapes(request: Request, branch_id: int, body: ShapesIn) -> StandingOut:
+def try_more_shapes(request: Request, branch_id: Id, body: ShapesIn) -> StandingOut:
     """Tunes and confirms an approved kernel on further sizes, each given as changes to the run's."""
     review.try_shapes(find(Branch, branch_id), body.sizes, user=request.auth)
     return _standing(branch_id)
 
 
 @router.post("/branches/{int:branch_id}/shapes/approve", auth=APPROVER)
-def approve_shapes(request: Request, branch_id: int, body: ApproveShapesIn) -> StandingOut:
+def approve_shapes(request: Request, branch_id: Id, body: ApproveShapesIn) -> StandingOut:
     branch = find(Branch, branch_id)
     review.approve_shapes(branch, user=request.auth, reason=body.reason, shape_ids=body.shape_ids)
     return _standing(branch_id)

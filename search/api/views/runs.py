@@ -46,29 +46,29 @@ def estimate_run(request: Request, body: LaunchIn) -> engine.Estimate:
 
 
 @router.get("/runs/{int:run_id}")
-def get_run(request: Request, run_id: int) -> RunDetail:
+def get_run(request: Request, run_id: Id) -> RunDetail:
     return RunDetail.model_validate(find(Run, run_id))
 
 
 @router.post("/runs/{int:run_id}/pause", auth=LAUNCHER)
-def pause_run(request: Request, run_id: int) -> RunDetail:
+def pause_run(request: Request, run_id: Id) -> RunDetail:
     return RunDetail.model_validate(engine.pause(find(Run, run_id)))
 
 
 @router.post("/runs/{int:run_id}/resume", auth=LAUNCHER)
-def resume_run(request: Request, run_id: int, body: BudgetIn | None = None) -> RunDetail:
+def resume_run(request: Request, run_id: Id, body: BudgetIn | None = None) -> RunDetail:
     """Resumes a paused run, or carries an ended one on under higher caps."""
     caps = body if body and body.model_fields_set else None
     return RunDetail.model_validate(engine.resume(find(Run, run_id), caps))
 
 
 @router.post("/runs/{int:run_id}/cancel", auth=LAUNCHER)
-def cancel_run(request: Request, run_id: int) -> RunDetail:
+def cancel_run(request: Request, run_id: Id) -> RunDetail:
     return RunDetail.model_validate(engine.cancel(find(Run, run_id)))
 
 
 @router.post("/runs/{int:run_id}/clone", auth=LAUNCHER)
-def clone_run(request: Request, run_id: int, body: SettingsIn | None = None) -> RunDetail:
+def clone_run(request: Request, run_id: Id, body: SettingsIn | None = None) -> RunDetail:
     """Launches a new run with this one's settings, but for those in the body."""
     changes = body.model_dump(exclude_unset=True) if body else {}
     return RunDetail.model_validate(engine.clone(find(Run, run_id), user=request.auth, **changes))

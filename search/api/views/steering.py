@@ -43,7 +43,7 @@ class SearchOnIn(Input):
 
 
 @router.post("/runs/{int:run_id}/ideas", auth=LAUNCHER, tags=TAGS)
-def add_idea(request: Request, run_id: int, body: IdeaIn) -> IdeaOut:
+def add_idea(request: Request, run_id: Id, body: IdeaIn) -> IdeaOut:
     """An idea in your own words, which the run's model then implements."""
     idea = engine.add_idea(
         find(Run, run_id),
@@ -57,12 +57,12 @@ def add_idea(request: Request, run_id: int, body: IdeaIn) -> IdeaOut:
 
 
 @router.post("/ideas/{int:idea_id}/bank-kernel", auth=LAUNCHER, tags=TAGS)
-def attach_bank_kernel(request: Request, idea_id: int, body: BankKernelIn) -> IdeaOut:
+def attach_bank_kernel(request: Request, idea_id: Id, body: BankKernelIn) -> IdeaOut:
     return IdeaOut.model_validate(engine.attach_bank_kernel(find(Idea, idea_id), body.key, user=request.auth))
 
 
 @router.post("/runs/{int:run_id}/kernels", auth=LAUNCHER, tags=TAGS)
-def submit_kernel(request: Request, run_id: int, body: KernelIn) -> BranchDetail:
+def submit_kernel(request: Request, run_id: Id, body: KernelIn) -> BranchDetail:
     """Has a kernel screened and confirmed, during the run or after it. Poll the branch until it is done."""
     branch = engine.submit_kernel(
         find(Run, run_id),
@@ -77,25 +77,25 @@ def submit_kernel(request: Request, run_id: int, body: KernelIn) -> BranchDetail
 
 
 @router.patch("/ideas/{int:idea_id}", auth=LAUNCHER, tags=TAGS)
-def pin_or_prune_idea(request: Request, idea_id: int, body: Marks) -> IdeaOut:
+def pin_or_prune_idea(request: Request, idea_id: Id, body: Marks) -> IdeaOut:
     _mark(find(Idea, idea_id), body)
     return IdeaOut.model_validate(find(Idea, idea_id))
 
 
 @router.patch("/branches/{int:branch_id}", auth=LAUNCHER, tags=TAGS)
-def pin_or_prune_branch(request: Request, branch_id: int, body: Marks) -> BranchOut:
+def pin_or_prune_branch(request: Request, branch_id: Id, body: Marks) -> BranchOut:
     _mark(find(Branch, branch_id), body)
     return BranchOut.model_validate(find(Branch, branch_id))
 
 
 @router.post("/ideas/{int:idea_id}/search-on", auth=LAUNCHER, tags=TAGS)
-def search_on_from_idea(request: Request, idea_id: int, body: SearchOnIn | None = None) -> RunDetail:
+def search_on_from_idea(request: Request, idea_id: Id, body: SearchOnIn | None = None) -> RunDetail:
     """More rounds, seeded from this idea's best kernel."""
     return RunDetail.model_validate(engine.search_on(find(Idea, idea_id), rounds=body.rounds if body else 1))
 
 
 @router.post("/branches/{int:branch_id}/search-on", auth=LAUNCHER, tags=TAGS)
-def search_on_from_branch(request: Request, branch_id: int, body: SearchOnIn | None = None) -> RunDetail:
+def search_on_from_branch(request: Request, branch_id: Id, body: SearchOnIn | None = None) -> RunDetail:
     """More rounds, seeded from this kernel."""
     run = engine.search_on(find(Branch, branch_id), rounds=body.rounds if body else 1)
     return RunDetail.model_validate(run)

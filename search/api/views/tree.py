@@ -14,12 +14,12 @@ LONG_COLUMNS = ("system", "prompt", "reply", "reasoning")
 
 
 @router.get("/runs/{int:run_id}/rounds")
-def list_rounds(request: Request, run_id: int, paging: Query[Paging]) -> Page[outputs.RoundOut]:
+def list_rounds(request: Request, run_id: Id, paging: Query[Paging]) -> Page[outputs.RoundOut]:
     return paging.of(find(Run, run_id).rounds.all(), outputs.RoundOut)
 
 
 @router.get("/runs/{int:run_id}/ideas")
-def list_ideas(request: Request, run_id: int, paging: Query[Paging]) -> Page[outputs.IdeaOut]:
+def list_ideas(request: Request, run_id: Id, paging: Query[Paging]) -> Page[outputs.IdeaOut]:
     """An idea's `parent_id` is the branch above it; null at the root."""
     return paging.of(find(Run, run_id).ideas.all(), outputs.IdeaOut)
 
@@ -27,7 +27,7 @@ def list_ideas(request: Request, run_id: int, paging: Query[Paging]) -> Page[out
 @router.get("/runs/{int:run_id}/branches")
 def list_branches(
     request: Request,
-    run_id: int,
+    run_id: Id,
     paging: Query[Paging],
     status: BranchStatus | None = None,
     confirmed: bool | None = None,
@@ -42,14 +42,14 @@ def list_branches(
 
 
 @router.get("/runs/{int:run_id}/events")
-def list_events(request: Request, run_id: int, paging: Query[Paging]) -> Page[outputs.EventOut]:
+def list_events(request: Request, run_id: Id, paging: Query[Paging]) -> Page[outputs.EventOut]:
     """Events are numbered 1, 2, 3 and so on with no gap, and here `after` is such a number."""
     return paging.of(find(Run, run_id).events.all(), outputs.EventOut, key="number")
 
 
 @router.get("/runs/{int:run_id}/exchanges")
 def list_exchanges(
-    request: Request, run_id: int, paging: Query[Paging], branch_id: Id | None = None
+    request: Request, run_id: Id, paging: Query[Paging], branch_id: Id | None = None
 ) -> Page[outputs.ExchangeOut]:
     """Every prompt, with what its reply cost."""
     exchanges = find(Run, run_id).exchanges.defer(*LONG_COLUMNS)
@@ -57,23 +57,23 @@ def list_exchanges(
 
 
 @router.get("/exchanges/{int:exchange_id}")
-def get_exchange(request: Request, exchange_id: int) -> outputs.ExchangeDetail:
+def get_exchange(request: Request, exchange_id: Id) -> outputs.ExchangeDetail:
     """A prompt and its reply."""
     return outputs.ExchangeDetail.model_validate(find(Exchange, exchange_id))
 
 
 @router.get("/ideas/{int:idea_id}")
-def get_idea(request: Request, idea_id: int) -> outputs.IdeaOut:
+def get_idea(request: Request, idea_id: Id) -> outputs.IdeaOut:
     return outputs.IdeaOut.model_validate(find(Idea, idea_id))
 
 
 @router.get("/branches/{int:branch_id}")
-def get_branch(request: Request, branch_id: int) -> outputs.BranchDetail:
+def get_branch(request: Request, branch_id: Id) -> outputs.BranchDetail:
     """Its kernel and its latest verdict, which is final once `state` is done."""
     return outputs.BranchDetail.model_validate(find(Branch, branch_id))
 
 
 @router.get("/branches/{int:branch_id}/results")
-def list_results(request: Request, branch_id: int, paging: Query[Paging]) -> Page[outputs.ResultOut]:
+def list_results(request: Request, branch_id: Id, paging: Query[Paging]) -> Page[outputs.ResultOut]:
     """Every verdict that was measured for this branch."""
     return paging.of(find(Branch, branch_id).results.all(), outputs.ResultOut)

@@ -53,7 +53,7 @@ def _lines(snapshot: _Snapshot) -> Iterator[dict[str, Any]]:
     numbers = {kind: {pk: number for number, pk in enumerate(ids)} for kind, ids in snapshot.ids.items()}
     yield {"format": records.FORMAT, "version": records.VERSION}
     for record in _records(snapshot):
-        line = {"type": record.TYPE} | record.model_dump(mode="json")
+        line: dict[str, Any] = {"type": record.TYPE} | record.model_dump(mode="json")
         for field, kind in record.REFERS_TO.items():
             value = line[field]
             line[field] = (

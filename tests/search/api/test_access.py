@@ -84,6 +84,11 @@ def test_the_manual_needs_a_user_and_loads_nothing_from_another_host(api, client
         ({"operator": "softmax", "settings": {"max_usds": 5}}, 422, "settings.max_usds: Extra inputs"),
         ({"operator": "softmax", "settings": {"ideas": 99}}, 422, "settings.ideas: Input should be less"),
         ({"operator": "softmax", "settings": {"overrides": {"nope": "1"}}}, 422, "nope"),
+        (
+            {"operator": "softmax", "settings": {"rounds": True}},
+            422,
+            "settings.rounds: Input should be a valid",
+        ),
         ({"operator": "softmix"}, 422, "no operator 'softmix'"),
         ({"operator": 999}, 404, "no operator 999"),
     ],
@@ -96,7 +101,7 @@ def test_a_bad_body_is_refused_with_its_cause_and_launches_nothing(api, body, st
 
 def test_an_error_names_its_field_and_an_unknown_route_answers_in_json(api):
     assert api.get("/runs", 422, limit=0)["field"] == "limit"
-    assert api.get(f"/runs/{10**30}", 404)["status"] == "not_found"
+    assert api.get("/runs/999", 404)["status"] == "not_found"
     assert "/api/v1/docs" in api.post("/nothing", status=404)["message"]
 
 
