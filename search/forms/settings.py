@@ -57,7 +57,7 @@ class BudgetForm(Form):
 
     def __init__(self, *args: Any, start: RunSettings, **options: Any) -> None:
         values = start.model_dump(mode="json")
-        shown = {name: f"{values[name] / scale:g}" for name, scale in _SCALES.items() if values[name]}
+        shown = {name: f"{values[name] / scale:.10g}" for name, scale in _SCALES.items() if values[name]}
         super().__init__(*args, initial=values | shown | options.pop("initial", {}), **options)
         self.start = self.settings = start
 
@@ -67,7 +67,7 @@ class BudgetForm(Form):
 
     def changes(self) -> dict[str, Any]:
         values = {name: value for name, value in self.cleaned_data.items() if name in RunSettings.model_fields}
-        return values | {name: values[name] * scale for name, scale in _SCALES.items() if values.get(name)}
+        return values | {name: round(values[name] * scale, 6) for name, scale in _SCALES.items() if values.get(name)}
 
     def clean(self) -> None:
         if self.errors:

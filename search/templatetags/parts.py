@@ -72,7 +72,7 @@ def standing(branch: Branch) -> SafeString:
     tone, label = nodes.standing(branch.state, branch.status)
     if tone == "ok":
         return badge("confirmed", "good") if branch.confirmed else badge("screened")
-    return badge(label, "busy" if tone == "pending" else "")
+    return badge(label, {"pending": "busy", "failed": "bad"}.get(tone, ""))
 
 
 @register.filter

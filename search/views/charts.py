@@ -1,7 +1,8 @@
 """The data that static/js/charts.js draws, and the geometry of timing distributions."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 from gpu_runner import contracts
@@ -26,12 +27,13 @@ class Distribution:
     timing: contracts.Timing
     comparison: contracts.Comparison | None
     median_at: float
-    samples_at: list[float] = field(default_factory=list)
+    samples_at: list[float]
 
 
 def best_so_far(run: Run, rounds: Sequence[Round]) -> list[Chart]:
     """Confirmed speed-ups against rounds, tokens and time. Empty until there is one."""
-    confirmed = list(run.branches.filter(confirmed=True).values_list("round__number", "at_tokens", "at_wall_s", "speedup"))
+    columns = ("round__number", "at_tokens", "at_wall_s", "time_ms", "speedup")
+    confirmed = list(run.branches.filter(confirmed=True, pruned=False).values_list(*columns))
     if not confirmed or not run.admission:
         return []
     marks = _marks(run.admission.report)
@@ -43,7 +45,7 @@ def best_so_far(run: Run, rounds: Sequence[Round]) -> list[Chart]:
     charts = []
     for index, (name, label, unit, ends) in enumerate(axes):
         if name != "tokens" or run.tokens:
-            best = _running_best([(row[index], row[3] or 0) for row in confirmed], ends)
+            best = _running_best([(row[index], row[3] or inf, row[4] or 0) for row in confirmed], ends)
             series = [{"label": "Best", "values": list(best.values())}]
             data = {"x": list(best), "x_label": label, "x_unit": unit, "series": series, "marks": marks}
             charts.append(Chart(f"best-by-{name}", f"Best speed-up against {name}", data))
@@ -67,11 +69,12 @@ def arms_against_tokens(index: int, comparison: OperatorComparison) -> Chart:
 
 def distributions(verdict: contracts.Verdict) -> list[Distribution]:
     """All on one axis, which stray slow calls do not stretch: they pile up at its end."""
-    slowest = max((timing.time_ms for timing in verdict.timings), default=0)
+    samples = [sorted(timing.samples_ms) or [timing.time_ms] for timing in verdict.timings]
+    slowest = max((each[len(each) * 9 // 10] for each in samples), default=0)
     comparisons = {comparison.against: comparison for comparison in verdict.comparisons}
 
     def place(time_ms: float) -> float:
-        return round(min(100.0, 100 * time_ms / (1.15 * slowest)), 2) if slowest else 0
+        return round(min(100.0, 100 * time_ms / (1.1 * slowest)), 2) if slowest else 0
 
     return [
         Distribution(timing, comparisons.get(timing.name), place(timing.time_ms), [*map(place, timing.samples_ms[:MAX_DOTS])])
@@ -79,13 +82,19 @@ def distributions(verdict: contracts.Verdict) -> list[Distribution]:
     ]
 
 
-def _running_best(points: list[tuple[float, float]], ends: Iterable[float]) -> dict[float, float]:
-    """The points at which the best changed, and those at `ends`."""
+def _running_best(kernels: list[tuple[float, float, float]], ends: Iterable[float]) -> dict[float, float]:
+    """From (x, time_ms, speed-up): the best's speed-up where it changed and at `ends`.
+
+    The best is the fastest, as in the run's heading, since each speed-up has the noise of its own baseline.
+    """
     best: dict[float, float] = {}
-    so_far = 0.0
-    for x, speedup in sorted([*points, *((end, 0.0) for end in ends)]):
-        if speedup > so_far or (so_far and not speedup):
-            so_far = best[x] = max(so_far, speedup)
+    fastest_ms, speedup = inf, 0.0
+    for x, time_ms, its_speedup in sorted([*kernels, *((end, inf, 0.0) for end in ends)]):
+        if time_ms < fastest_ms:
+            fastest_ms, speedup = time_ms, its_speedup
+            best[x] = speedup
+        elif time_ms == inf and speedup:
+            best[x] = speedup
     return best
 
 

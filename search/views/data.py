@@ -29,7 +29,7 @@ def training(request: Request) -> HttpResponseBase:
 @needs(accounts.can_view)
 def export_run(request: Request, pk: int) -> HttpResponseBase:
     run = get_object_or_404(Run, pk=pk)
-    return download(request, evidence.export_run(run), evidence.run_file_name(run), "application/gzip")
+    return download(request, evidence.export_run(run), evidence.run_file_name(run), "application/x-xz")
 
 
 @needs(accounts.can_launch)

@@ -53,7 +53,8 @@ def operator(request: Request, pk: int) -> HttpResponse:
 @needs(accounts.can_add_operators)
 def add(request: Request) -> HttpResponse:
     earlier = named_in_query(request, "from", Operator.objects.all())
-    form = OperatorForm(*submitted(request), initial={"name": earlier.name, "source": earlier.source} if earlier else {})
+    initial = {"name": "" if earlier.builtin else earlier.name, "source": earlier.source} if earlier else {}
+    form = OperatorForm(*submitted(request), initial=initial)
     if form.is_valid():
         with form.catching_refusals():
             added = engine.add_operator(form.cleaned_data["name"], form.cleaned_data["source"], user=request.user)
@@ -80,9 +81,10 @@ def admit(request: Request, pk: int) -> HttpResponse:
 
 
 def _best_kernels(among: Iterable[Operator]) -> dict[int, list[Branch]]:
-    """For each operator, the fastest confirmed kernel under each admission. No ranking crosses one."""
+    """For each operator, the fastest confirmed kernel for each device, software, class and sizes."""
     winners = Run.objects.filter(operator__in=list(among)).exclude(best=None).order_by("-best__time_ms")
-    fastest = dict(winners.values_list("admission_id", "best_id"))
+    alike = [f"admission__{name}" for name in ("environment_key", "precision", "overrides", "elsewhere")]
+    fastest = {repr(key): best_id for best_id, *key in winners.values_list("best_id", "operator_id", *alike)}
     best = defaultdict(list)
     branches = Branch.objects.filter(pk__in=fastest.values()).select_related("run__admission", "result")
     for branch in branches.order_by("run__admission__device", "run__admission__precision", "-pk"):

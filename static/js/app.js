@@ -76,4 +76,5 @@ document.addEventListener("htmx:beforeOnLoad", ({ detail: { xhr, requestConfig }
 
 for (const notice of document.querySelectorAll("#toasts .good")) setTimeout(() => notice.remove(), TOAST_MS);
 document.querySelector("[aria-invalid=true]")?.focus();
-if ("poll" in document.body.dataset) setInterval(() => document.hidden || refresh(), POLL_MS);
+const { poll } = document.body.dataset;
+if (poll !== undefined) setInterval(() => document.hidden || refresh(), Number(poll) || POLL_MS);

@@ -7,14 +7,16 @@ const plots = new Map(); // element -> { plot, drawn }
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const FORMATS = {
-  count: (value) => compact.format(value),
+  count: (value) => compact.format(value).replace("K", "k"),
   seconds: (s) => (s < 120 ? `${+s.toFixed(1)} s` : s < 7200 ? `${+(s / 60).toFixed(1)} min` : `${+(s / 3600).toFixed(1)} h`),
 };
 const STEPS = {
   count: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9].flatMap((power) => [1, 2, 5].map((step) => step * 10 ** power)),
   seconds: [0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400, 864000],
 };
-const times = (value) => (value == null ? "–" : `${+value.toFixed(2)}×`);
+const times = (value) => `${+value.toFixed(2)}×`;
+// The legend reads the point under the pointer, or else the last one.
+const reading = (format) => (plot, value, series) => format(value ?? plot.data[series].at(-1));
 const faint = (colour) => colour.replace("rgb(", "rgba(").replace(")", ", 0.13)");
 
 /** Level lines with their names. One that is above the chart is named at the top edge. */
@@ -24,7 +26,7 @@ function drawMarks(plot, marks, colour) {
   ctx.save();
   ctx.font = font(11 * ratio);
   ctx.textBaseline = "bottom";
-  ctx.textAlign = "right";
+  ctx.textAlign = "left";
   ctx.strokeStyle = ctx.fillStyle = colour.muted;
   ctx.lineWidth = ratio;
   ctx.setLineDash([4 * ratio, 4 * ratio]);
@@ -33,9 +35,9 @@ function drawMarks(plot, marks, colour) {
     const above = value > plot.scales.y.max;
     const y = above ? bbox.top : plot.valToPos(value, "y", true);
     const text = `${label} ${times(value)}${above ? " ↑" : ""}`;
-    const right = y - previous.y < 14 * ratio ? previous.left - 12 * ratio : bbox.left + bbox.width;
-    ctx.fillText(text, right, y - 2 * ratio);
-    previous = { y, left: right - ctx.measureText(text).width };
+    const left = y - previous.y < 14 * ratio ? previous.right + 12 * ratio : bbox.left + 2 * ratio;
+    ctx.fillText(text, left, y - 2 * ratio);
+    previous = { y, right: left + ctx.measureText(text).width };
     if (!above) ctx.stroke(new Path2D(`M${bbox.left} ${y}h${bbox.width}`));
   }
   ctx.restore();
@@ -47,7 +49,7 @@ function columns({ x, series }, colour) {
   series.forEach(({ label, values, low, high }, index) => {
     const stroke = colour[SERIES[index % SERIES.length]];
     data.push(values);
-    lines.push({ label, stroke, paths, width: 2, value: (_, value) => times(value), points: { show: x.length < 40, size: 5, fill: stroke } });
+    lines.push({ label, stroke, paths, width: 2, value: reading(times), points: { show: x.length < 40, size: 5, fill: stroke } });
     if (!low) return;
     data.push(high, low);
     const edge = { label, paths, stroke: "transparent", class: "visually-hidden", points: { show: false } };
@@ -77,7 +79,7 @@ function draw(element, chart) {
       { ...axis, size: 28, space: 64, incrs: STEPS[chart.x_unit], grid: { show: false }, values: (_, ticks) => ticks.map(format) },
       { ...axis, size: 44, values: (_, ticks) => ticks.map(times) },
     ],
-    series: [{ label: chart.x_label, value: (_, value) => (value == null ? "–" : format(value)) }, ...lines],
+    series: [{ label: chart.x_label, value: reading(format) }, ...lines],
     bands,
     hooks: { draw: [(plot) => drawMarks(plot, chart.marks, colour)] },
   };

@@ -41,6 +41,9 @@ export class Camera {
       return Math.min(first, Math.max(last, (start + end) / 2 - wanted * this.scale));
     };
     this.x = place(bounds.left, bounds.right, box?.x ?? 0, MARGIN.x, this.width - MARGIN.x);
+    // Starting at the root reads best, as long as the box is then on screen too.
+    const fromRoot = box && (box.x + box.width) * this.scale < this.width - 2 * MARGIN.x;
+    if (fromRoot && this.x < MARGIN.x) this.x = MARGIN.x;
     this.y = place(bounds.top, bounds.bottom, box?.y ?? 0, MARGIN.top, this.height - MARGIN.bottom);
   }
 

@@ -26,7 +26,8 @@ function edges({ context, colour, camera }, column, top, bottom) {
   context.fillStyle = colour["line-strong"];
   for (const fork of column.forks) {
     const [first, last] = [fork.next[0], fork.next.at(-1)];
-    if (last.y < top || first.y > bottom || (last.y - first.y) * camera.scale < 2 && camera.scale < 0.05) continue;
+    const tooFine = camera.scale < 0.05 && (last.y - first.y) * camera.scale < 2;
+    if (last.y < top || first.y > bottom || tooFine) continue;
     const [start, x] = [fork.x + fork.width, first.x - GAP / 2];
     context.fillRect(start, fork.y - thin / 2, x - start, thin);
     const [high, low] = [Math.max(first.y, top), Math.min(last.y, bottom)];
@@ -46,16 +47,15 @@ function winningLine({ context, colour, camera, layout, model }) {
 }
 
 /** From afar a node is a plain block, and those that would share a pixel are painted once. */
-function blocks({ context, colour, camera, model }, boxes) {
-  const pixel = 1 / camera.scale;
+function blocks({ context, colour, model }, boxes, pixelX, pixelY) {
   let [painted, current] = [-Infinity, null];
   for (const box of boxes) {
-    if (box.y < painted + 1.5 * pixel) continue;
+    if (box.y < painted + 1.5 * pixelY) continue;
     painted = box.y;
     const dimmed = isDimmed(model, box.node);
     const tone = dimmed ? "line" : isKernel(box.node) ? tones(box.node, model)[2] : "line-strong";
     if (tone !== current) context.fillStyle = colour[(current = tone)];
-    context.fillRect(box.x, box.y - box.height / 2, Math.max(box.width, pixel), Math.max(box.height, 1.5 * pixel));
+    context.fillRect(box.x, box.y - box.height / 2, Math.max(box.width, pixelX), Math.max(box.height, 1.5 * pixelY));
   }
 }
 
@@ -105,6 +105,10 @@ function roundBands({ context, colour }, columns, top, bottom) {
   context.globalAlpha = 1;
 }
 
+export function drawOverview(scene, pixelX, pixelY) {
+  for (const column of scene.layout.columns) blocks(scene, column.boxes, pixelX, pixelY);
+}
+
 export function drawTree(scene) {
   const { context, camera, layout, colour } = scene;
   const ratio = devicePixelRatio;
@@ -120,7 +124,11 @@ export function drawTree(scene) {
   roundBands(scene, columns, top, bottom);
   for (const column of columns) edges(scene, column, top, bottom);
   winningLine(scene);
-  for (const column of columns) (camera.scale < TEXT_SCALE ? blocks : nodes)(scene, between(column.boxes, top, bottom));
+  for (const column of columns) {
+    const boxes = between(column.boxes, top, bottom);
+    if (camera.scale < TEXT_SCALE) blocks(scene, boxes, 1 / camera.scale, 1 / camera.scale);
+    else nodes(scene, boxes);
+  }
   ring(scene, scene.hovered, "line-strong");
   ring(scene, scene.selected, "text");
   context.restore();

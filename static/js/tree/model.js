@@ -95,6 +95,7 @@ export class Model {
     const kernels = this.attempts(node);
     if (this.matches && kernels.some((kernel) => this.matches.has(kernel))) return false;
     if (node.pruned) return true;
+    if (kernels.length === 1) return false; // folding it would save nothing
     const lives = (kernel) => kernel.tone === "pending" || kernel.pinned || kernel.children.some(isIdea);
     if (kernels.some(lives)) return false;
     return node.round < this.#lastRound || kernels.every((kernel) => kernel.tone !== "ok");

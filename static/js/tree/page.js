@@ -12,7 +12,7 @@ import { TreeView } from "./view.js";
 const element = (id) => document.getElementById(id);
 const canvas = element("tree");
 const filters = element("filters");
-export const view = new TreeView(canvas, (node) => inspect(node.id));
+export const view = new TreeView(canvas, element("minimap"), (node) => inspect(node.id));
 const { model } = view;
 let arranging = false;
 

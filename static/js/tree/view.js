@@ -3,6 +3,7 @@ import { colours, onThemeChange } from "../palette.js";
 import { Camera, bindGestures } from "./camera.js";
 import { COLOURS, drawTree } from "./draw.js";
 import { boxAt, layOut } from "./layout.js";
+import { Minimap } from "./minimap.js";
 import { Model, isIdea } from "./model.js";
 
 const READABLE_SCALE = 0.85;
@@ -14,12 +15,13 @@ export class TreeView {
   colour = colours(COLOURS);
   selected = null;
   hovered = null;
-  #following = true; // the camera follows the run until a person takes it over
+  #following = true; // the camera follows the work, then the winner, until a person takes it over
   #frame = 0;
 
-  constructor(canvas, onSelect) {
+  constructor(canvas, minimap, onSelect) {
     this.canvas = canvas;
     this.context = canvas.getContext("2d", { alpha: false });
+    this.minimap = new Minimap(minimap, this);
     this.onSelect = onSelect;
     bindGestures(canvas, this.camera, {
       moved: () => this.#moved(),
@@ -39,7 +41,7 @@ export class TreeView {
   paint() {
     this.#frame ||= requestAnimationFrame(() => {
       this.#frame = 0;
-      drawTree(this);
+      this.#draw();
     });
   }
 
@@ -91,8 +93,21 @@ export class TreeView {
     this.#moved();
   }
 
+  centre(x, y) {
+    const { camera } = this;
+    [camera.x, camera.y] = [camera.width / 2 - x * camera.scale, camera.height / 2 - y * camera.scale];
+    this.#moved();
+  }
+
+  #draw() {
+    drawTree(this);
+    this.minimap.paint();
+  }
+
   #follow() {
-    const box = this.layout.boxOf.get(this.model.best) ?? this.layout.columns.at(-1).boxes[0];
+    const { boxOf, columns } = this.layout;
+    const busy = columns.flatMap(({ boxes }) => boxes).findLast((box) => box.node.tone === "pending");
+    const box = busy ?? boxOf.get(this.model.best) ?? columns.at(-1).boxes[0];
     this.camera.frame(this.layout.bounds, READABLE_SCALE, box);
   }
 
@@ -135,6 +150,6 @@ export class TreeView {
     const box = this.layout.boxOf.get(this.selected);
     if (this.#following) this.#follow();
     else if (box) camera.include(box);
-    drawTree(this); // Resizing blanks the canvas, so waiting for the next frame would flicker.
+    this.#draw(); // Resizing blanks the canvas, so waiting for the next frame would flicker.
   }
 }
