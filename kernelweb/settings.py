@@ -5,7 +5,7 @@ from pathlib import Path
 
 import django_stubs_ext
 
-from kernelweb import environment
+from kernelweb import environment, production
 
 django_stubs_ext.monkeypatch()
 
@@ -14,13 +14,26 @@ _PACKAGE = Path(__file__).resolve().parent
 _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 
 DATA_DIR = environment.data_dir()
-REDIS_URL = os.environ.get("KERNELWEB_REDIS_URL", "")
+REDIS_URL = production.redis_url()
+_DATABASE_URL = os.environ.get("KERNELWEB_DATABASE_URL", "").strip()
 # Without Redis, workers and runners are threads of the `kernelweb` command.
 EMBEDDED = not REDIS_URL
 
-SECRET_KEY = os.environ.get("KERNELWEB_SECRET_KEY") or environment.generated_secret_key(DATA_DIR)
+if REDIS_URL or _DATABASE_URL:
+    SECRET_KEY = production.secret_key()
+else:
+    SECRET_KEY = os.environ.get("KERNELWEB_SECRET_KEY") or environment.generated_secret_key(DATA_DIR)
 DEBUG = os.environ.get("KERNELWEB_DEBUG") == "1"
-ALLOWED_HOSTS = environment.names("KERNELWEB_ALLOWED_HOSTS") or ["localhost", "127.0.0.1", "[::1]"]
+
+PUBLIC_URL = production.public_url()
+_LOOPBACK = ["localhost", "127.0.0.1", "[::1]"]
+ALLOWED_HOSTS = [*production.hosts_of(PUBLIC_URL), *environment.names("KERNELWEB_ALLOWED_HOSTS"), *_LOOPBACK]
+CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
+HTTPS = PUBLIC_URL.startswith("https:")
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = HTTPS
+SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = HTTPS
+SECURE_HSTS_SECONDS = 30 * 24 * 3600 if HTTPS else 0
+SECURE_REDIRECT_EXEMPT = ["^healthz$"]  # a supervisor asks from beside the proxy
 
 INSTALLED_APPS = [
     "django.contrib.auth",
@@ -75,7 +88,7 @@ STATIC_URL = "/static/"
 STATICFILES_DIRS = [_ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True  # so nobody has to run collectstatic
 
-DATABASES = {"default": environment.database(os.environ.get("KERNELWEB_DATABASE_URL", ""), DATA_DIR)}
+DATABASES = {"default": production.pooled(environment.database(_DATABASE_URL, DATA_DIR))}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 USE_TZ = True
 TIME_ZONE = "UTC"

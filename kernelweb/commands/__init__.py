@@ -19,6 +19,8 @@ COMMANDS = {
     "mcp": ("mcp", "serve a coding agent over MCP, on standard input and output"),
     "user": ("user", "manage users and their roles"),
     "token": ("token", "manage tokens for the JSON API"),
+    "web": ("web", "in production: serve the dashboard alone"),
+    "sweep": ("sweep", "in production: send again the work that was lost"),
 }
 
 
