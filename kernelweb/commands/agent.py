@@ -151,10 +151,7 @@ def _report(args: argparse.Namespace, branch_id: int) -> str:
     branch = judged(branch_id, args.wait)
     if branch.final:
         status = branch.status or branch.state
-        figures = (
-            f" {branch.time_ms:.4g} ms, {branch.speedup:.2f}×." if branch.time_ms and branch.speedup else ""
-        )
-        message = f"Branch {branch_id}: {status}.{figures} {branch.message}"
+        message = f"Branch {branch_id}: {status}. {branch.message}"
     else:
         status = "pending"
         message = f"Branch {branch_id} is {branch.state}, with no final verdict yet. {branch.waiting_for}"

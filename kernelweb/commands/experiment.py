@@ -105,5 +105,7 @@ def _row(arm: ArmResult, common_tokens: int) -> dict[str, Any]:
 
 
 def _spread(spread: Spread, form: str) -> str:
-    low, median, high = (form.format(value) for value in (spread.low, spread.median, spread.high))
+    low, median, high = (
+        form.format(value) if value else "none" for value in (spread.low, spread.median, spread.high)
+    )
     return median if low == high else f"{median} ({low} to {high})"

@@ -1,6 +1,7 @@
 """`kernelweb training-data`: exports exchanges, ideas, kernels and verdicts as JSON Lines."""
 
 import argparse
+import signal
 import sys
 from pathlib import Path
 
@@ -32,5 +33,6 @@ def main(args: argparse.Namespace) -> int:
     if args.out:
         write_file(args.out, lines)
     else:
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends it quietly
         sys.stdout.buffer.writelines(lines)
     return 0
