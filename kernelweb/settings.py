@@ -3,11 +3,7 @@
 import os
 from pathlib import Path
 
-import django_stubs_ext
-
 from kernelweb import environment, production
-
-django_stubs_ext.monkeypatch()
 
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel carries templates/ and static/ inside this package; a checkout has them beside it.

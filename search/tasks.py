@@ -1,11 +1,12 @@
 """The Celery tasks. Each may be delivered twice, late or never: the database decides what is still due."""
 
 from celery.signals import task_postrun
-from django.db import InterfaceError, OperationalError, close_old_connections
+from django.db import InterfaceError, OperationalError
 
 from gpu_runner.messages import RUNNER_TASK
 from search.broker import CALL_TASK, app
 from search.engine import calls, runners, sweep
+from search.engine.edit import let_go_of_connection
 
 __all__ = ["app"]
 
@@ -16,4 +17,4 @@ app.task(name=RUNNER_TASK, autoretry_for=(OperationalError, InterfaceError), ret
     runners.receive
 )
 
-task_postrun.connect(lambda **details: close_old_connections(), weak=False)
+task_postrun.connect(lambda **details: let_go_of_connection(), weak=False)

@@ -19,7 +19,7 @@ from search import accounts, engine, evidence, workers
 
 logger = logging.getLogger(__name__)
 
-_MAX_SOCKET_MESSAGE_BYTES = 1024  # pages send nothing
+_MAX_SOCKET_FRAME_BYTES = 1024  # pages send nothing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,8 +42,7 @@ def main(args: argparse.Namespace) -> int:
         Server(
             application,
             endpoints=[f"fd:fileno={listener.detach()}"],
-            websocket_max_message_size=_MAX_SOCKET_MESSAGE_BYTES,
-            websocket_max_frame_size=_MAX_SOCKET_MESSAGE_BYTES,
+            websocket_max_frame_size=_MAX_SOCKET_FRAME_BYTES,
             ready_callable=lambda: _announce(link),
         ).run()
     return 0

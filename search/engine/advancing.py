@@ -4,11 +4,27 @@ from search.engine import admissions, budget, delivery, jobs, lifecycle, replies
 from search.engine.edit import Edit, editing
 from search.models import Admission, Run, RunState, Transport
 
+_queued: dict[int, object] = {}
+
 
 def advance(run_id: int) -> Run:
     with editing(run_id) as edit:
         move(edit)
     return edit.run
+
+
+def advance_unless_queued(run_id: int) -> None:
+    """After a commit. A thread that still waits for the run's lock will see that commit, so one is enough."""
+    ticket = object()
+    if _queued.setdefault(run_id, ticket) is not ticket:
+        return
+    try:
+        with editing(run_id) as edit:
+            del _queued[run_id]
+            move(edit)
+    finally:
+        if _queued.get(run_id) is ticket:
+            del _queued[run_id]
 
 
 def move(edit: Edit) -> None:

@@ -1,6 +1,5 @@
 """The prompts of runs with the agent proposer. A claim never expires; anyone may release it."""
 
-import math
 import uuid
 
 from django.db.models import QuerySet
@@ -66,7 +65,7 @@ def answer_prompt(
     if not reply.strip() or len(reply) > replies.MAX_REPLY_CHARS:
         raise Refused(f"A reply has 1 to {replies.MAX_REPLY_CHARS:,} characters.", "reply")
     for field, value in (("tokens_in", tokens_in), ("tokens_out", tokens_out), ("cost_usd", cost_usd)):
-        if value is not None and not (math.isfinite(value) and 0 <= value < _MAX_COUNT):
+        if value is not None and not 0 <= value < _MAX_COUNT:
             raise Refused(f"{field} must be from 0 to {_MAX_COUNT:,}.", field)
     with editing(exchange.run_id) as edit:
         exchange = _waiting(edit, exchange)

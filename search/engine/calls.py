@@ -10,13 +10,13 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db import DatabaseError, InterfaceError, OperationalError, connection
+from django.db import DatabaseError, InterfaceError, OperationalError
 from django.db.models import Q
 from django.utils import timezone
 
 from search.engine import lifecycle, replies
-from search.engine.advancing import advance
-from search.engine.edit import Edit, editing
+from search.engine.advancing import advance_unless_queued
+from search.engine.edit import Edit, editing, let_go_of_connection
 from search.models import Exchange, ExchangeState, RunState
 from search.proposers.base import Blocked, Busy, Reply, Request
 from search.text import storable
@@ -45,7 +45,7 @@ def call_model(exchange_id: int) -> None:
     except (Busy, Blocked, _Interrupted) as error:
         outcome = error
     _settle_patiently(exchange, outcome)
-    advance(exchange.run_id)
+    advance_unless_queued(exchange.run_id)
 
 
 def reopen(edit: Edit, exchange: Exchange, **values: object) -> None:
@@ -82,7 +82,7 @@ def _wait_for(call: Callable[[], Reply], exchange: Exchange) -> Reply:
         if time.monotonic() - renewed > settings.LEASE_S / 4:
             renewed = time.monotonic()
             _renew(exchange)
-        _let_go_of_connection()
+        let_go_of_connection()
     return future.result()
 
 
@@ -100,12 +100,6 @@ def _renew(exchange: Exchange) -> None:
         Exchange.objects.filter(pk=exchange.pk, attempt=exchange.attempt).update(lease_until=_lease_end())
 
 
-def _let_go_of_connection() -> None:
-    """Calls last minutes, and there may be more of them than the database has connections."""
-    if not connection.in_atomic_block:
-        connection.close()
-
-
 def _settle_patiently(exchange: Exchange, outcome: Reply | Exception) -> None:
     """A reply has been paid for, so it is kept through a restart of the database."""
     give_up_at = time.monotonic() + settings.MODEL_DEADLINE_S
@@ -113,7 +107,7 @@ def _settle_patiently(exchange: Exchange, outcome: Reply | Exception) -> None:
         try:
             return _settle(exchange, outcome)
         except (OperationalError, InterfaceError):
-            _let_go_of_connection()
+            let_go_of_connection()
             if time.monotonic() > give_up_at or interrupted.wait(1):
                 raise
 

@@ -91,3 +91,9 @@ def editing(run_id: int) -> Iterator[Edit]:
         edit = Edit(Run.objects.select_for_update(no_key=True).get(pk=run_id))
         yield edit
         edit.finish()
+
+
+def let_go_of_connection() -> None:
+    """A database server has fewer connections than workers have threads, and may have restarted."""
+    if connection.vendor != "sqlite" and not connection.in_atomic_block:
+        connection.close()

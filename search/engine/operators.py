@@ -20,12 +20,13 @@ _REQUIRED = ("Model", "get_inputs", "get_init_inputs")
 def add_operator(name: str, source: str, *, user: Actor = None) -> Operator:
     """A known name with a new source makes a new version. An imported twin becomes permitted."""
     name, source = _checked(name, source)
+    twins = Operator.objects.filter(name=name, source_hash=source_hash(source))
+    twins.filter(permitted=False).update(permitted=True, added_by=user)
     if name in builtin_sources():
-        if source_hash(source) == source_hash(builtin_sources()[name]):
-            return _builtin(name)
+        _builtin(name)
+        if twin := twins.last():
+            return twin
         raise Refused(f"{name} is a built-in operator; choose another name.", "name")
-    twins = Operator.objects.filter(name=name, source_hash=source_hash(source), permitted=False)
-    twins.update(permitted=True, added_by=user)
     latest = Operator.objects.filter(name=name, permitted=True).order_by("version").last()
     if latest and latest.source_hash == source_hash(source):
         return latest

@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from gpu_runner.contracts import JobResult, Stage, Verdict, VerdictStatus
 from search.engine import asking, delivery, events, tree
-from search.engine.advancing import advance
+from search.engine.advancing import advance_unless_queued
 from search.engine.edit import Edit, editing, writing
 from search.models import (
     Admission,
@@ -99,10 +99,17 @@ def _check(job: Job, result: JobResult) -> None:
             raise Dropped(f"the result of {job} holds no whole admission")
         if report.status != "ok":
             return
-    asked = [str(pk) for pk in job.kernels.order_by("id").values_list("id", flat=True)]
-    first, more = result.verdicts[: len(asked)], result.verdicts[len(asked) :]
-    if [verdict.kernel_id for verdict in first] != asked or any(each.kernel_id not in asked for each in more):
-        raise Dropped(f"the verdicts of {job} are not for its kernels")
+    _check_verdicts(job, result)
+
+
+def _check_verdicts(job: Job, result: JobResult) -> None:
+    hashes = {str(pk): digest for pk, digest in job.kernels.order_by("id").values_list("id", "kernel__hash")}
+    first, more = result.verdicts[: len(hashes)], result.verdicts[len(hashes) :]
+    if [each.kernel_id for each in first] != list(hashes) or len(more) > job.confirm_best:
+        raise Dropped(f"{job} did not get one verdict for each of its kernels")
+    for each in result.verdicts:
+        if each.kernel_id not in hashes or each.kernel_hash not in (None, hashes[each.kernel_id]):
+            raise Dropped(f"a verdict of {job} is for another kernel")
     if job.kind == JobKind.SCREEN and any(each.stage == Stage.CONFIRM for each in first):
         raise Dropped(f"{job} asked for screens")
     if any(
@@ -211,7 +218,7 @@ def _end(job: Job, state: JobState) -> None:
 def _advance_runs(job: Job) -> None:
     waiting = job.admitted_runs.filter(state=RunState.ADMITTING).values_list("id", flat=True)
     for run_id in [job.run_id] if job.run_id else waiting:
-        advance(run_id)
+        advance_unless_queued(run_id)
 
 
 def _storable(result: JobResult) -> JobResult:

@@ -108,10 +108,7 @@ def cancel_exchanges(edit: Edit, exchanges: QuerySet[Exchange], why: str) -> Non
 
 def record(edit: Edit, branch: Branch, result: BenchmarkResult) -> None:
     run = edit.run
-    if not branch.status:
-        edit.update(
-            branch, at_tokens=run.tokens, at_cost_usd=run.cost_usd, at_gpu_s=run.gpu_s, at_wall_s=run.wall_s
-        )
+    spent = {f"at_{name}": getattr(run, name) for name in ("tokens", "cost_usd", "gpu_s", "wall_s")}
     passed = result.status == VerdictStatus.OK
     edit.update(
         branch,
@@ -122,6 +119,7 @@ def record(edit: Edit, branch: Branch, result: BenchmarkResult) -> None:
         time_ms=result.time_ms if passed else None,
         speedup=result.speedup if passed else None,
         confirmed=result.confirmed,
+        **({} if branch.status else spent),
     )
     if result.stage == Stage.CONFIRM or branch.pk == run.best_id:
         choose_best(edit)

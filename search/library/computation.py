@@ -17,6 +17,7 @@ _FAMILIES = {
     ),
     "window": re.compile(r"conv|pool"),
 }
+_BUFFER_KEYS = re.compile(r"""\bargs\s*=\s*\[[^\]]*\]|\bbuffer\s*=\s*["']\w+["']""")
 
 
 @dataclass(frozen=True)
@@ -91,5 +92,9 @@ def rename_buffers(source: str, names: dict[str, str]) -> str:
     if not names:
         return source
     old = "|".join(map(re.escape, names))
-    pattern = rf"""\b(?:{old})(?=_dim\d+\b|_numel\b)|(?<=["'])(?<!extern ")(?:{old})(?=["'](?!\s*\())"""
-    return re.sub(pattern, lambda match: names[match[0]], source)
+
+    def rename_in(text: str, pattern: str) -> str:
+        return re.sub(pattern, lambda match: names[match[0]], text)
+
+    source = rename_in(source, rf"\b(?:{old})(?=_dim\d+\b|_numel\b)")
+    return _BUFFER_KEYS.sub(lambda key: rename_in(key[0], rf"""(?<=["'])(?:{old})(?=["'])"""), source)

@@ -46,7 +46,7 @@ class RunSettings(Budget):
     )
     idea_model: ModelName = Field(default="", description="Empty: the first of the code models.")
     max_reply_tokens: int = Field(default=16384, ge=16, le=1_000_000, description="Thinking included.")
-    max_prompt_chars: int = Field(default=100_000, ge=16_000, le=2_000_000, description="The longest prompt.")
+    max_prompt_chars: int = Field(default=100_000, ge=20_000, le=2_000_000, description="The longest prompt.")
     temperature: float | None = Field(default=None, ge=0, le=2, description="Null: the model's default.")
     parallel_calls: int = Field(default=32, ge=1, le=64, description="Calls to endpoints at one time.")
     guidance: Text = Field(default="", max_length=4000, description="Your own words, for every prompt.")

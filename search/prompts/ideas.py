@@ -21,6 +21,7 @@ _KEYWORDS = {
     Category.COMPUTE: r"comput|instruction|tensor.core|mma|\bfma|intrinsic|simd|avx|vector|shuffle",
     Category.CONTROL: r"control|index|unroll|\bbranch|diverg|\bloop",
 }
+_PLAIN_LANGUAGES = ("json", "jsonl", "", "text", "markdown")
 _TEXT_KEYS = ("idea", "text", "description", "details", "summary", "optimization", "optimisation")
 _NUMBERED = re.compile(
     r"( {0,8})(?:#{1,6} *)?(?:\*\*)?"
@@ -44,10 +45,11 @@ class Proposal:
 def ideas_in(reply: str) -> list[Proposal]:
     answer = final_answer(reply)
     prose, blocks = split_blocks(answer)
-    plain = [block.text for block in blocks if block.language in ("json", "jsonl", "", "text", "markdown")]
+    plain = [block.text for block in blocks if block.language in _PLAIN_LANGUAGES]
+    lists = [prose, *(text for text in plain if not re.search(r"[;{]\s*$|/\*", text, re.MULTILINE))]
     for found in (
         *(_from_json(text) for text in (*reversed(plain), prose)),
-        *(_from_list(text, marker) for marker in (_NUMBERED, _BULLET) for text in (prose, *plain)),
+        *(_from_list(text, marker) for marker in (_NUMBERED, _BULLET) for text in lists),
     ):
         if proposals := [each for each in found if len(each.text) >= 8]:
             return proposals
@@ -99,7 +101,7 @@ def _from_json(text: str) -> Iterator[Proposal]:
     lists: list[list[Proposal]] = []
     lone: list[Proposal] = []
     decoder, end = json.JSONDecoder(strict=False), 0
-    starts = re.finditer(r'\{\s*+"|\[\s*+\{|^\[\s*+"', text, re.MULTILINE)
+    starts = re.finditer(r'\{(?=\s*+")|\[(?=\s*+\{)|^\[(?=\s*+")', text, re.MULTILINE)
     for _, start in zip(
         range(_MAX_JSON_STARTS), (each for each in starts if each.start() >= end), strict=False
     ):

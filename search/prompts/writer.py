@@ -117,8 +117,9 @@ class Writer:
         attempts: int,
     ) -> list[str]:
         """One prompt for each attempt at the idea. They differ only in their last lines."""
+        idea = shorten(idea, self._room // 2) if len(idea) > self._room // 2 else idea
         room = self._room - _ASKING_CHARS - len(idea)
-        attached = cut_middle(attached.strip(), room // 2) if attached else ""
+        attached = cut_middle(attached.strip(), room // 3) if attached else ""
         shown = self._kernels([seed] if seed else [], room - len(attached))
         others = self._kernels(references, room - len(attached) - len(shown))
         parts = {"idea": idea, "seed": shown, "references": others, "attached": attached}
@@ -131,13 +132,14 @@ class Writer:
         """The first always has its source; a later one has it only if the whole of it fits."""
         shown: list[str] = []
         for kernel in kernels:
-            facts = {"kernel": kernel, "idea": shorten(kernel.idea, max(room // 8, 80))}
-            facts["verdict"] = cut_middle(self._verdict(kernel), max(room // 3, 400))
+            facts = {"kernel": kernel, "idea": shorten(kernel.idea, max(room // 8, 40))}
+            facts["verdict"] = cut_middle(self._verdict(kernel), max(room // 3, 100))
             source_room = room - len(self._render("kernel.md", **facts)) - 20
             whole = len(kernel.source) <= source_room
             source = cut_middle(kernel.source.rstrip(), source_room) if whole or not shown else ""
-            shown.append(self._render("kernel.md", **facts, source=source))
-            room -= len(shown[-1]) + 2
+            if source_room > 0:
+                shown.append(self._render("kernel.md", **facts, source=source))
+                room -= len(shown[-1]) + 2
         return "\n\n".join(shown)
 
     def _verdict(self, kernel: ShownKernel) -> str:
