@@ -6,8 +6,9 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+import torch
 
-from gpu_runner.contracts import OperatorSpec, Target
+from gpu_runner.contracts import Device, OperatorSpec, Target
 from gpu_runner.judge.survey import survey
 from gpu_runner.plan import parse_plan, variants
 from gpu_runner.runner import Runner
@@ -19,9 +20,17 @@ _numbers = itertools.count()
 
 @cache
 def device_of(target):
-    """Asked in another process, since a backend takes over the one that it is made in."""
-    with Runner(target) as runner:
-        return runner.environment.device
+    if target is Target.CPU:
+        with Runner(target) as runner:
+            return runner.environment.device
+    card = torch.cuda.get_device_properties(0)  # a runner would take seconds of GPU time to say the same
+    return Device(
+        target=target,
+        name=card.name,
+        arch=f"sm_{card.major}{card.minor}",
+        sm_count=card.multi_processor_count,
+        shared_bytes_per_block=card.shared_memory_per_block_optin,
+    )
 
 
 def tune(operator, kernel, device, overrides):
