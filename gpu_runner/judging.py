@@ -1,4 +1,4 @@
-"""Takes kernels for one admitted operator from source to verdict, and blames each failure on the right party."""
+"""Takes an admitted operator's kernels from source to verdict, and blames each failure on the right party."""
 
 import tempfile
 from collections.abc import Callable

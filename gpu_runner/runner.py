@@ -156,7 +156,7 @@ class Runner:
             return JobResult(job_id=job.id, attempt=job.attempt, elapsed_s=perf_counter() - began, **fields)
 
     def _admit(self, spec: OperatorSpec, precision: Precision | None) -> Admission:
-        """An input that trips an assertion on the GPU costs the process, so its family is left out of the next."""
+        """An input that trips a GPU assertion costs the process, so the next one leaves its family out."""
         fatal: dict[str, str] = {}
         while True:
             try:

@@ -1,6 +1,6 @@
 """Starts a command with limits on its memory, files and life: `confine.py SPEC COMMAND…`.
 
-It runs as a script under `python -I -S`, which starts in milliseconds, so it imports only the standard library.
+It runs under `python -I -S`, which starts in milliseconds, so it imports only the standard library.
 """
 
 import ctypes
@@ -23,7 +23,7 @@ def landlock_version() -> int:
 
 
 def has_seccomp() -> bool:
-    return sys.platform == "linux" and _libc.prctl(_GET_SECCOMP, 0, 0, 0, 0) >= 0
+    return sys.platform == "linux" and int(_libc.prctl(_GET_SECCOMP, 0, 0, 0, 0)) >= 0
 
 
 def die_with_parent(parent: int, signal_number: int = signal.SIGKILL) -> None:

@@ -1,7 +1,7 @@
 """The fork server: imports torch once, never touches a device, and forks a process for each task.
 
 After an illegal access a CUDA context is dead for good, and only a new process recovers. The next process is
-forked ahead of its task, so that its context is made while the kernel compiles.
+forked as this one gets its task, so that its context is made during the checks. Timing waits for it.
 """
 
 import contextlib
@@ -25,15 +25,20 @@ from gpu_runner.judge.bench import Bench
 from gpu_runner.limits import Limits
 from gpu_runner.targets import backend_for
 
-_PRELOAD = ("torch._dynamo", "gpu_runner.judge.admission", "gpu_runner.judge.stages")
-_POLL_S = 0.1
+_JUDGE = ("torch._dynamo", "gpu_runner.judge.admission", "gpu_runner.judge.stages")
+# torch.compile spends seconds hashing its own files, even when its cache is warm.
+_SELF_HASHES = (
+    ("torch._inductor.codecache", "torch_key"),
+    ("triton.runtime.cache", "triton_key"),
+)
+_POLL_S, _START_S = 0.1, 30
 
 
 class Child:
-    def __init__(self, target: Target, limits: Limits, client: Connection) -> None:
+    def __init__(self, target: Target, limits: Limits, client: Connection, starting: Watch) -> None:
         self._limits = limits
         self._client = client
-        self._watch = Watch()
+        self._watch, self.successor = Watch(), Watch()
         self._connection, theirs = Pipe()
         server = os.getpid()
         self._pid = os.fork()
@@ -42,13 +47,17 @@ class Child:
             die_with_parent(server)
             client.close()
             self._connection.close()
-            self._serve(target, theirs)
+            self._serve(target, theirs, starting)
         theirs.close()
 
-    def _serve(self, target: Target, connection: Connection) -> NoReturn:
+    def _serve(self, target: Target, connection: Connection, starting: Watch) -> NoReturn:
         try:
             try:
-                bench = Bench(backend_for(target, self._limits), self._limits, self._watch)
+                with contextlib.ExitStack() as stack:
+                    stack.callback(starting.clear)
+                    bench = Bench(
+                        backend_for(target, self._limits), self._limits, self._watch, self.successor
+                    )
                 task: Task = connection.recv()
                 module, _, name = task.function.partition(".")
                 answer = getattr(import_module(f"gpu_runner.judge.{module}"), name)(bench, *task.arguments)
@@ -63,9 +72,12 @@ class Child:
         finally:
             os._exit(1)
 
-    def run(self, task: Task) -> object:
-        with contextlib.suppress(OSError):  # it died before its task came; its last words are read below
+    def give(self, task: Task) -> None:
+        self.successor.begin("starting", _START_S)
+        with contextlib.suppress(OSError):  # it died before its task came; `answer` reads its last words
             self._connection.send(task)
+
+    def answer(self) -> object:
         deadline = time.monotonic() + self._limits.stage_timeout_s
         while not (ready := wait([self._connection, self._client], _POLL_S)):
             if self._watch.overdue:
@@ -93,18 +105,31 @@ class Child:
         self._connection.close()
 
 
+def _preload(target: Target, limits: Limits) -> None:
+    """Work done here is done once. What fails here, the first task meets again and reports."""
+    compiler = ["torch._inductor.compile_fx"] if limits.torch_compile else []
+    for module in (*_JUDGE, *compiler, f"gpu_runner.targets.{target}.backend"):
+        with contextlib.suppress(ImportError):
+            import_module(module)
+    for module, function in _SELF_HASHES if compiler else ():
+        with contextlib.suppress(ImportError, AttributeError):  # they are private, and may move
+            getattr(import_module(module), function)()
+    gc.freeze()
+
+
 def main() -> None:
     client = Connection(int(sys.argv[1]))
     target, limits = client.recv()
-    for module in (*_PRELOAD, f"gpu_runner.targets.{target}.backend"):
-        with contextlib.suppress(ImportError):  # the first task meets it again, and reports it
-            import_module(module)
-    gc.freeze()
-    while True:
-        child = Child(target, limits, client)
-        try:
-            client.send(child.run(client.recv()))
-        finally:
+    _preload(target, limits)
+    children = [Child(target, limits, client, Watch())]
+    try:
+        while True:
+            children[0].give(client.recv())
+            children.append(Child(target, limits, client, children[0].successor))
+            client.send(children[0].answer())
+            children.pop(0).end()
+    finally:
+        for child in children:
             child.end()
 
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -19,6 +20,7 @@ from gpu_runner.isolation import confine
 
 BARE_PYTHON = (sys.executable, "-I", "-S")
 _MAX_OUTPUT_BYTES = 2**20
+_DYING_S = 5
 _INHERITED = re.compile(
     r"(PATH|HOME|USER|LOGNAME|LANG|TMPDIR|CC|CXX|VIRTUAL_ENV|HF_HOME|CUDA_HOME)$"
     r"|(LC_|LD_|XDG_|PYTHON|CUDA|CUBLAS|CUDNN|NVIDIA_|TORCH|PYTORCH|TRITON_|OMP_|MKL_|OPENBLAS|GPU_RUNNER_)"
@@ -79,6 +81,7 @@ def run_tool(
             process.wait()
         finally:
             timer.cancel()
+            timer.join()
             if process.returncode is None:
                 kill_tree(process.pid)
         log.seek(0)
@@ -89,12 +92,17 @@ def run_tool(
 
 def kill_tree(leader: int) -> None:
     """Kills a child that leads a process group, with its descendants, even those that left the group."""
+    descendants = []
     with contextlib.suppress(psutil.Error):
-        for descendant in psutil.Process(leader).children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                descendant.kill()
+        descendants = psutil.Process(leader).children(recursive=True)
     with contextlib.suppress(ProcessLookupError):
         os.killpg(leader, signal.SIGKILL)
+    deadline = time.monotonic() + _DYING_S
+    for descendant in descendants:
+        with contextlib.suppress(psutil.Error):
+            descendant.kill()
+            while descendant.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.005)
 
 
 def signal_name(number: int) -> str:

@@ -1,4 +1,4 @@
-"""A page of memory on which a judging process tells its supervisor what it is doing, and until when."""
+"""Pages of shared memory on which judging processes say what they are doing."""
 
 import mmap
 import struct
@@ -10,7 +10,7 @@ _LAYOUT = struct.Struct("d64s")
 
 
 class Watch:
-    """Shared memory rather than a pipe, so that nobody is woken while a call is being timed."""
+    """A step and its deadline. A pipe would wake the supervisor while a call is being timed."""
 
     def __init__(self) -> None:
         self._page = mmap.mmap(-1, _LAYOUT.size)
@@ -18,10 +18,16 @@ class Watch:
     @contextmanager
     def doing(self, step: str, timeout_s: float | None = None) -> Iterator[None]:
         """An exception leaves the step standing, so that the supervisor knows whom to blame."""
-        deadline = time.monotonic() + timeout_s if timeout_s else 0
-        self._page[:] = _LAYOUT.pack(deadline, step.encode())
+        self.begin(step, timeout_s)
         yield
         self.clear()
+
+    def begin(self, step: str, timeout_s: float | None) -> None:
+        self._page[:] = _LAYOUT.pack(time.monotonic() + timeout_s if timeout_s else 0, step.encode())
+
+    def wait_until_done(self) -> None:
+        while self.step and not self.overdue:
+            time.sleep(0.002)
 
     def clear(self) -> None:
         self._page[:] = bytes(_LAYOUT.size)

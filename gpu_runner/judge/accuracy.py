@@ -1,4 +1,4 @@
-"""The accuracy rule. It has no fixed tolerance: limits come from how the operator itself reacts to rounding."""
+"""The accuracy rule. It has no fixed tolerance: limits come from how the operator reacts to rounding."""
 
 import math
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ class Finding:
 
 
 class Standard:
-    """Judges answers for one case. Each reference is computed only when an answer needs the room that it gives."""
+    """Judges answers for one case. A reference is computed only if an answer needs the room that it gives."""
 
     def __init__(self, reference: Reference, family: Family, case: Case) -> None:
         self._reference = reference

@@ -115,15 +115,16 @@ class _Examiner:
             self._cases.draw(timed),
         )
         timings = {
-            t.name: t for t in summarise(time_in_turns(contenders, lambda: self._cases.draw(timed), _EFFORT))
+            t.name: t
+            for t in summarise(time_in_turns(bench, contenders, lambda: self._cases.draw(timed), _EFFORT))
         }
         eager = timings.pop(DEFAULT_EAGER, timings["eager"])
         best = min(timings.values(), key=lambda timing: timing.time_ms)
         floor = find_floor(bench.backend, found.signature, found.flops, self._precision)
         return Admission(
             status=AdmissionStatus.OK,
-            message=f"admitted in {self._precision}: the fastest PyTorch is {best.name} at {best.time_ms:.4g} ms, "
-            f"and {floor.bound} sets a floor of {floor.time_ms:.4g} ms",
+            message=f"admitted in {self._precision}: the fastest PyTorch is {best.name} "
+            f"at {best.time_ms:.4g} ms, and {floor.bound} sets a floor of {floor.time_ms:.4g} ms",
             precision=self._precision,
             signature=found.signature,
             operations=found.operations,

@@ -16,7 +16,7 @@ _MOST_TRIALS = 24
 
 
 def find_shared_axes(cases: Cases, reference: Reference) -> list[SharedAxis]:
-    """Scaling one operand along an axis and another inversely leaves the answer alone only if they share it."""
+    """Two operands share an axis if scaling them inversely along it leaves the answer alone."""
 
     def answer(axes: list[SharedAxis]) -> list[Tensor]:
         cases.shared_axes = axes

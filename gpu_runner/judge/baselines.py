@@ -50,7 +50,7 @@ class Baseline(Contender):
         self._forward = forward
         self._switches = switches
         self._dtype = dtype
-        # cuDNN keeps the first plan that it finds for a shape, tuned or not, but it keeps them for each thread.
+        # Each thread keeps the first cuDNN plan that it finds for a shape, tuned or not.
         self._thread = ThreadPoolExecutor(1) if switches.cudnn_tuned else None
 
     def run(self, case: Case) -> float:

@@ -12,3 +12,4 @@ class Bench:
     backend: Backend
     limits: Limits
     watch: Watch
+    successor: Watch  # busy while the next process starts on the same device

@@ -115,7 +115,7 @@ class Widened(TorchFunctionMode):
 class RoundedToTf32(TorchDispatchMode):
     """Rounds the operands of products as tensor cores do.
 
-    A CPU has no TF32, and on a GPU the libraries decide by shape whether to use it. This is what the class allows.
+    This is what the class allows. A CPU has no TF32, and a GPU's libraries use it only for some shapes.
     """
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

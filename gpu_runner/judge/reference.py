@@ -34,7 +34,8 @@ class Reference:
         )
 
     def rounded_to_tf32(self, case: Case) -> list[Tensor]:
-        return self._run(case, Tensor.clone, lambda: [Switches().applied(), RoundedToTf32()])
+        rounding = RoundedToTf32()  # type: ignore[no-untyped-call]
+        return self._run(case, Tensor.clone, lambda: [Switches().applied(), rounding])
 
     def _widened(self, case: Case, dtype: torch.dtype, convert: Callable[[Tensor], Tensor]) -> list[Tensor]:
         own = DTYPES[self.own_class]

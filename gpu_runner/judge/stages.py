@@ -74,7 +74,7 @@ def _try(bench: Bench, checker: Checker, builds: Sequence[Build], at: int) -> Tr
     try:
         with closing(Kernel(bench, KERNEL, kernel_step(at), checker.new_buffers(), builds[at])) as kernel:
             samples = time_in_turns(
-                [kernel], checker.timed_case, _TUNING, partial(checker.check_call, kernel)
+                bench, [kernel], checker.timed_case, _TUNING, partial(checker.check_call, kernel)
             )
     except KernelFailure as failure:
         bench.watch.clear()
@@ -90,7 +90,7 @@ def _screen(bench: Bench, checker: Checker, admission: Admission, build: Build, 
                 return verdict
             flags = checker.nan_flags(kernel)
             samples = time_in_turns(
-                [kernel], checker.timed_case, _SCREEN, partial(checker.check_call, kernel)
+                bench, [kernel], checker.timed_case, _SCREEN, partial(checker.check_call, kernel)
             )
     except KernelFailure as failure:
         bench.watch.clear()
@@ -122,7 +122,7 @@ def _confirm(
 
     effort = Effort(least_turns=20, most_turns=400, budget_s=bench.limits.confirm_s, random_checks=3)
     check = partial(checker.check_call, subject)
-    samples = time_in_turns([subject, *rivals, *pytorch], checker.timed_case, effort, check, is_enough)
+    samples = time_in_turns(bench, [subject, *rivals, *pytorch], checker.timed_case, effort, check, is_enough)
     timings = {timing.name: timing for timing in summarise(samples)}
     eager = timings.pop(DEFAULT_EAGER, timings["eager"])
     comparisons = [compare(name, samples[KERNEL], samples[name]) for name in timings if name != KERNEL]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from time import perf_counter
 
 from gpu_runner.contracts import Timing
+from gpu_runner.judge.bench import Bench
 from gpu_runner.judge.contenders import Contender
 from gpu_runner.judge.operators import Case
 
@@ -26,6 +27,7 @@ class Effort:
 
 
 def time_in_turns(
+    bench: Bench,
     contenders: Sequence[Contender],
     draw: Callable[[], Case],
     effort: Effort,
@@ -37,6 +39,7 @@ def time_in_turns(
     It is called on turns chosen at random, and on every call much faster than any checked before, so the time
     that is reported is close to that of a call whose answer is known to be right.
     """
+    bench.successor.wait_until_done()
     chance = random.SystemRandom()
     for _ in range(_WARM_UP_TURNS):
         case = draw()

@@ -20,7 +20,8 @@ def too_large(need_bytes: float | None, budget_bytes: int) -> Refusal:
     need = f"about {need_bytes / 2**30:.3g} GiB, and has" if need_bytes else "more than its"
     return Refusal(
         AdmissionStatus.TOO_LARGE,
-        f"checking this operator needs {need} {budget_bytes / 2**30:.3g} GiB; shrink it with --set NAME=VALUE",
+        f"checking this operator needs {need} {budget_bytes / 2**30:.3g} GiB; "
+        "shrink it with --set NAME=VALUE",
     )
 
 
@@ -58,7 +59,7 @@ class Metered(TorchDispatchMode):
     """Follows the bytes that are alive. With a limit, it refuses a real allocation that would pass it."""
 
     def __init__(self, limit_bytes: int = 0) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._limit_bytes = limit_bytes
         self._live: dict[int, int] = {}
         self.peak_bytes = 0

@@ -107,7 +107,7 @@ def resolve(plan: Plan, signature: Signature, device: Device, params: Mapping[st
 def translation_unit(source: str, resolved: Resolved) -> str:
     """The source with its constants before it, keeping its own line numbers."""
     lines = [
-        f"[[maybe_unused]] constexpr {'long long' if isinstance(value, int) else 'double'} {name} = {value!r};"
+        f"constexpr {'long long' if isinstance(value, int) else 'double'} {name} = {value!r};"
         for name, value in resolved.constants.items()
     ]
     suffix = (Target.CUDA if resolved.arch.startswith("sm_") else Target.CPU).suffix

@@ -1,6 +1,6 @@
 """What differs between devices: how a kernel is compiled, and how it is run.
 
-Each target has a `compiler` module, free of torch, and a `backend` module, which only judging processes import.
+Each has a `compiler` module, free of torch, and a `backend` module, which only judging processes import.
 """
 
 from functools import cache

@@ -34,8 +34,11 @@ class Program(Protocol):
 class Backend(Protocol):
     device: torch.device
     generator: torch.Generator  # the device's default one
-    budget_bytes: int  # how much memory judging may take
     probe_bytes: int  # a copy of this size shows the bandwidth
+
+    @property
+    def budget_bytes(self) -> int:
+        """How much memory judging may take."""
 
     def environment(self) -> Environment: ...
 

@@ -28,7 +28,8 @@ def portable_kernel(name, target, args, fault="", plan="", prelude=""):
     """kernels/NAME.h for either target, with `fault` switched on."""
     shape = "grid = [64]\nblock = [128]\n" if target is Target.CUDA else ""
     launch = f'[[launch]]\nkernel = "kernel"\n{shape}args = {json.dumps(args)}'
-    return f"/* plan\n{plan}\n{launch}\n*/\n{prelude}\n{kernel_file('portable.h')}{kernel_file(f'{name}.h', fault)}"
+    code = kernel_file("portable.h") + kernel_file(f"{name}.h", fault)
+    return f"/* plan\n{plan}\n{launch}\n*/\n{prelude}\n{code}"
 
 
 class Judge:

@@ -82,7 +82,7 @@ def test_a_confirmation_is_timed_in_turns_with_the_incumbent_and_every_baseline(
     assert (verdict.status, verdict.stage) == ("ok", "confirm"), verdict.message
     assert [timing.name for timing in verdict.timings] == ["kernel", "incumbent", "eager"]
     assert len({len(timing.samples_ms) for timing in verdict.timings}) == 1
-    assert [(c.against, c.outcome) for c in verdict.comparisons][0] == ("incumbent", "faster")
+    assert (verdict.comparisons[0].against, verdict.comparisons[0].outcome) == ("incumbent", "faster")
     assert verdict.baseline_ms == verdict.timings[2].time_ms
     assert verdict.sanitizer.message
 

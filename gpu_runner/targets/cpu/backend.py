@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import platform
 import re
+from functools import cached_property
 from pathlib import Path
 from time import perf_counter, sleep
 
@@ -37,7 +38,7 @@ class Backend:
         self.probe_bytes = min(max(3 * self._cache_bytes // 2, 2**24), 2**28)
         self._filler = torch.empty(self.probe_bytes // 4, dtype=torch.int32)
 
-    @property
+    @cached_property
     def budget_bytes(self) -> int:
         return self._cap_bytes or min(psutil.virtual_memory().available, _container_bytes()) // 2
 

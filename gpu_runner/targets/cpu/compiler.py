@@ -110,5 +110,5 @@ def _refuse_plan_mismatch(run: ToolRun, resolved: Resolved) -> None:
         launch = resolved.launches[min(int(first_error[2]), len(resolved.launches)) - 1]
         raise refuse(
             f'the plan needs extern "C" void {launch.kernel}(…) with one pointer for each of its '
-            f"{len(launch.args)} arguments, and the code has no such function. Sizes are constexpr, not passed"
+            f"{len(launch.args)} arguments, and the code has none. Sizes are constexpr, not passed"
         )

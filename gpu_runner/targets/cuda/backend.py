@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from time import perf_counter
 
@@ -14,13 +15,14 @@ from gpu_runner.contracts import Device, Environment, Precision, Target
 from gpu_runner.failures import RunnerError
 from gpu_runner.judge.arena import Arena
 from gpu_runner.judge.classes import Switches
+from gpu_runner.judge.norms import size_of
 from gpu_runner.limits import Limits
 from gpu_runner.targets.backend import Action
 from gpu_runner.targets.cuda.launcher import Launcher, checked, enter_primary_context
 
 _CYCLES_PER_S = 2.5e9  # at least any GPU's clock
 _LEAST_LEAD_S, _MOST_LEAD_S = 3e-4, 0.05
-_CONTEXT_BYTES = 2**30
+_CONTEXTS_BYTES = 2 * 2**30  # this process's and the next one's, with their libraries
 # Three products of split operands give fp32's accuracy on tensor cores: (dtype, TF32, products).
 _UNITS = {
     Precision.FP32: [(torch.float32, False, 1), (torch.float32, True, 3), (torch.bfloat16, False, 3)],
@@ -66,17 +68,24 @@ class Backend:
             ) from None
         self._context = checked(driver.cuCtxGetCurrent())
         self.generator = torch.cuda.default_generators[0]
-        free_bytes, self._total_bytes = pycuda.mem_get_info()
-        self.budget_bytes: int = free_bytes - _CONTEXT_BYTES
-        if limits.memory_gib:
-            self.budget_bytes = min(self.budget_bytes, int(limits.memory_gib * 2**30) - _CONTEXT_BYTES)
-            torch.cuda.set_per_process_memory_fraction(max(self.budget_bytes, 2**29) / self._total_bytes)
+        self._total_bytes: int = self._card.total_memory()
+        self._cap_bytes = (
+            min(int(limits.memory_gib * 2**30) or self._total_bytes, self._total_bytes) - _CONTEXTS_BYTES
+        )
+        torch.cuda.set_per_process_memory_fraction(max(self._cap_bytes, 2**29) / self._total_bytes)
         self._filler = torch.zeros(self._card.l2_cache_size, dtype=torch.int32, device=self.device)
         self._start, self._end = pycuda.Event(), pycuda.Event()
         self._host_s: dict[str, float] = {}
+        # Each of torch's kernels is loaded on first use, which is better done before the task has come.
+        size_of(torch.randn(8, device=self.device).exp_().mul_(2).isnan().any().float())
+
+    @cached_property
+    def budget_bytes(self) -> int:
+        """Not read at the start, when the process before this one still holds its memory."""
+        return min(int(pycuda.mem_get_info()[0]) - _CONTEXTS_BYTES // 2, self._cap_bytes)
 
     def environment(self) -> Environment:
-        card, properties = self._card, torch.cuda.get_device_properties(0)
+        card = self._card
         device = Device(
             target=Target.CUDA,
             name=card.name(),
@@ -84,8 +93,8 @@ class Backend:
             sm_count=card.multiprocessor_count,
             memory_bytes=self._total_bytes,
             cache_bytes=card.l2_cache_size,
-            shared_bytes_per_block=properties.shared_memory_per_block_optin,
-            shared_bytes_per_sm=properties.shared_memory_per_multiprocessor,
+            shared_bytes_per_block=card.max_shared_memory_per_block_optin,
+            shared_bytes_per_sm=card.max_shared_memory_per_multiprocessor,
         )
         return Environment(
             device=device,

@@ -24,7 +24,8 @@ _OPTIONS = (
     "--pre-include=kernelweb_basics.h",
 )
 _REPORT = re.compile(
-    r"Function properties for (\w+)\n.*?(\d+) bytes spill stores.*\n.*?Used (\d+) registers(?:.*?(\d+) bytes smem)?"
+    r"Function properties for (\w+)\n.*?(\d+) bytes spill stores.*\n"
+    r".*?Used (\d+) registers(?:.*?(\d+) bytes smem)?"
 )
 
 

@@ -1,7 +1,7 @@
 """Makes a kernel's launches once, without torch, for NVIDIA's tools to watch.
 
-Its argument is a Replay file, and sample inputs lie in the current folder. Each buffer is an allocation of its own, so
-that the sanitizer knows its exact bounds.
+Its argument is a Replay file, and sample inputs lie in the current folder. Each buffer is an allocation of
+its own, so that the sanitizer knows its exact bounds.
 """
 
 import os

@@ -64,7 +64,7 @@ def sanitize(build: Build, signature: Signature, device: Device, samples: Path, 
 
 
 def _cut(launch: ResolvedLaunch, device: Device) -> ResolvedLaunch:
-    """Racecheck is very slow, and its races lie within a block, so a large grid is cut to its first corner."""
+    """Racecheck is very slow, and its races lie within a block, so a large grid is cut to one corner."""
     if launch.cooperative or math.prod(launch.grid) <= 2 * device.sm_count:
         return launch
     x, y, z = launch.grid

@@ -1,0 +1,126 @@
+"""Cold candidates judged per minute, beside the usual harness (extension_harness.py), on the GPU at hand.
+
+    python benchmarks/evaluator.py [--json] [--only alone|together|memory] [--target cpu]
+
+Only the memory part can run on the cpu target.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from pathlib import Path
+from time import perf_counter
+
+import psutil
+from extension_harness import extension_source
+from judging import CANDIDATES, LIBRARY, Admitted, Line, busy_kernel, operator, report
+
+from gpu_runner.contracts import Target
+from gpu_runner.plan import parse_plan, resolve
+from gpu_runner.runner import Runner
+
+_IN_A_ROW = 5  # so that the work which a runner does between two candidates is counted too
+_serial = count()
+
+
+def cold(name: str) -> str:
+    """The candidate, changed so that no cache has seen it."""
+    return (CANDIDATES / f"{name}.cu").read_text() + f"constexpr int SERIAL = {next(_serial)};\n"
+
+
+def seconds(work: Callable[..., object], *arguments: object) -> float:
+    began = perf_counter()
+    work(*arguments)
+    return perf_counter() - began
+
+
+def usual_harness(admitted: Admitted, sources: list[str]) -> None:
+    signature, device = admitted.admission.signature, admitted.runner.environment.device
+    assert signature
+    with tempfile.TemporaryDirectory() as root, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+
+        def judge(source: str) -> None:
+            folder = Path(tempfile.mkdtemp(dir=root))
+            resolved = resolve(parse_plan(source), signature, device, {})
+            (folder / "extension.cu").write_text(extension_source(source, resolved, signature))
+            file = LIBRARY / "operators" / f"{admitted.spec.name}.py"
+            command = [
+                sys.executable,
+                str(Path(__file__).with_name("extension_harness.py")),
+                str(file),
+                str(folder),
+            ]
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+        list(pool.map(judge, sources))
+
+
+def rates(ours_s: float, usual_s: float) -> Line:
+    return {"per_minute": 60 / ours_s, "baseline_per_minute": 60 / usual_s, "ratio": usual_s / ours_s}
+
+
+def alone(runner: Runner) -> Iterator[Line]:
+    operators = [Admitted(runner, operator(name)) for name in ("softmax", "layernorm", "conv2d")]
+    screens_s = [
+        [seconds(each.passing, [cold(each.spec.name)]) for _ in range(_IN_A_ROW)] for each in operators
+    ]
+    usual_s = []
+    for admitted, ours_s in zip(operators, screens_s, strict=True):
+        usual_s.append(seconds(usual_harness, admitted, [cold(admitted.spec.name)]))
+        figures = {"screen_s": statistics.mean(ours_s), "baseline_s": usual_s[-1]}
+        yield {"part": "alone", "operator": admitted.spec.name, **figures, **rates(*figures.values())}
+    all_s = [time_s for times in screens_s for time_s in times]
+    summary = rates(statistics.mean(all_s), statistics.mean(usual_s))
+    yield {"part": "alone", "operator": "all", "median_screen_s": statistics.median(all_s), **summary}
+
+
+def together(runner: Runner, candidates: int = 32) -> Iterator[Line]:
+    admitted = Admitted(runner, operator("softmax"))
+    ours_s = seconds(admitted.passing, [cold("softmax") for _ in range(candidates)])
+    usual_s = seconds(usual_harness, admitted, [cold("softmax") for _ in range(candidates)])
+    yield {"part": "together", "candidates": candidates, **rates(ours_s / candidates, usual_s / candidates)}
+
+
+def memory(runner: Runner, candidates: int = 500, batch: int = 25) -> Iterator[Line]:
+    """The resident memory of the runner and its fork server; every other process lasts for one candidate."""
+    admitted, process = Admitted(runner, operator("relu", CANDIDATES)), psutil.Process()
+    resident_mib = []
+    for first in range(0, candidates, batch):
+        admitted.passing([busy_kernel(runner.target, links) for links in range(first, first + batch)])
+        resident_mib.append(sum(each.memory_info().rss for each in (process, *process.children())) / 2**20)
+    first_mib, last_mib = resident_mib[0], resident_mib[-1]
+    figures = {"first_mib": first_mib, "last_mib": last_mib, "ratio": last_mib / first_mib}
+    yield {
+        "part": "memory",
+        "candidates": candidates,
+        **figures,
+        "processes": len(process.children(recursive=True)),
+    }
+
+
+def main() -> None:
+    parts: dict[str, Callable[[Runner], Iterator[Line]]] = {
+        "alone": alone,
+        "together": together,
+        "memory": memory,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts, action="append")
+    parser.add_argument("--target", type=Target, default=Target.CUDA)
+    parser.add_argument("--json", action="store_true")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as cache, Runner(args.target) as runner:
+        os.environ["GPU_RUNNER_CACHE"] = cache
+        for name in args.only or parts:
+            for line in parts[name](runner):
+                report(line | {"device": runner.environment.device.name}, args.json)
+
+
+if __name__ == "__main__":
+    main()
