@@ -7,11 +7,13 @@ import signal
 import socket
 import threading
 from collections import OrderedDict
+from contextlib import nullcontext
 from typing import Any, Protocol
 
 from celery import Celery
 from pydantic import ValidationError
 
+from gpu_runner import driver
 from gpu_runner.contracts import Environment, Job, JobResult, Target
 from gpu_runner.messages import RUNNER_TASK, UNREACHABLE, Heartbeat, Report, celery_app, job_queue
 from gpu_runner.runner import Runner, default_target
@@ -171,7 +173,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with Runner(args.target or default_target()) as runner:
+    target = args.target or default_target()
+    claim = driver.claim(driver.first_gpu()) if target is Target.CUDA else nullcontext()
+    with claim, Runner(target) as runner:
         name = args.name or f"{socket.gethostname()}:{os.getpid()}"
         worker = Worker(runner, celery_app(args.broker), name, args.heartbeat)
         logger.info("%s takes %s jobs on %s", name, runner.target, runner.environment.device.name)

@@ -7,13 +7,11 @@ import sys
 from importlib import import_module
 
 import django
-from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management import call_command
 from django.db import DatabaseError
-from filelock import FileLock
 
 from kernelweb.commands import COMMANDS, UsageError
+from kernelweb.database.migrating import migrate
 from search.errors import Refused
 
 DATA_HELP = "the data folder (default: KERNELWEB_DATA, or ~/.local/share/kernelweb)"
@@ -49,8 +47,8 @@ def _dispatch(argv: list[str]) -> int:
             module.add_arguments(command)
             command.set_defaults(command_main=module.main)
     args = parser.parse_args(argv)
-    with FileLock(settings.DATA_DIR / "migrate.lock"):
-        call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+    if getattr(args, "migrate", True):
+        migrate()
     return int(args.command_main(args))
 
 

@@ -3,27 +3,27 @@
 import os
 from pathlib import Path
 
-from kernelweb import environment, production
+from kernelweb import environment
 
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel carries templates/ and static/ inside this package; a checkout has them beside it.
 _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 
 DATA_DIR = environment.data_dir()
-REDIS_URL = production.redis_url()
+REDIS_URL = environment.redis_url()
 _DATABASE_URL = os.environ.get("KERNELWEB_DATABASE_URL", "").strip()
 # Without Redis, workers and runners are threads of the `kernelweb` command.
 EMBEDDED = not REDIS_URL
 
 if REDIS_URL or _DATABASE_URL:
-    SECRET_KEY = production.secret_key()
+    SECRET_KEY = environment.required_secret_key()
 else:
     SECRET_KEY = os.environ.get("KERNELWEB_SECRET_KEY") or environment.generated_secret_key(DATA_DIR)
 DEBUG = os.environ.get("KERNELWEB_DEBUG") == "1"
 
-PUBLIC_URL = production.public_url()
+PUBLIC_URL = environment.public_url()
 _LOOPBACK = ["localhost", "127.0.0.1", "[::1]"]
-ALLOWED_HOSTS = [*production.hosts_of(PUBLIC_URL), *environment.names("KERNELWEB_ALLOWED_HOSTS"), *_LOOPBACK]
+ALLOWED_HOSTS = [*environment.hosts_of(PUBLIC_URL), *environment.names("KERNELWEB_ALLOWED_HOSTS"), *_LOOPBACK]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 HTTPS = PUBLIC_URL.startswith("https:")
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = HTTPS
@@ -84,7 +84,7 @@ STATIC_URL = "/static/"
 STATICFILES_DIRS = [_ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True  # so nobody has to run collectstatic
 
-DATABASES = {"default": production.pooled(environment.database(_DATABASE_URL, DATA_DIR))}
+DATABASES = {"default": environment.database(_DATABASE_URL, DATA_DIR)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 USE_TZ = True
 TIME_ZONE = "UTC"

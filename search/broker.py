@@ -1,9 +1,10 @@
 """The Celery app, and the messages that the engine sends through it."""
 
 from django.conf import settings
+from kombu import Queue
 
 from gpu_runner.contracts import Job
-from gpu_runner.messages import celery_app, job_queue
+from gpu_runner.messages import ENGINE_QUEUE, UNREACHABLE, celery_app, job_queue
 
 CALL_TASK = "kernelweb.call_model"
 # Calls last minutes. On a queue of their own they can have their own workers, and hold up no verdict.
@@ -12,13 +13,24 @@ CALL_QUEUE = "kernelweb.models"
 app = celery_app(settings.BROKER_URL)
 app.conf.update(
     task_routes={CALL_TASK: {"queue": CALL_QUEUE}},
+    task_queues=[Queue(name, routing_key=name) for name in (ENGINE_QUEUE, CALL_QUEUE)],
     worker_pool="threads",
+    worker_concurrency=512,  # threads are made as they are needed, and one that calls a model only waits
+    worker_prefetch_multiplier=0,  # a pool of threads that has met a limit on prefetching sleeps for seconds
     worker_hijack_root_logger=False,
     worker_enable_remote_control=False,
 )
 if settings.EMBEDDED:
-    # With a limit on prefetching, a worker that has met it sleeps for two seconds on this transport.
-    app.conf.update(broker_transport_options={"polling_interval": 0.02}, worker_prefetch_multiplier=0)
+    app.conf.update(broker_transport_options={"polling_interval": 0.02})
+
+
+def answers() -> bool:
+    try:
+        with app.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+    except UNREACHABLE:
+        return False
+    return True
 
 
 def send_calls(exchange_ids: list[int]) -> None:

@@ -1,6 +1,5 @@
 """Workers, the sweep and local runners, as threads of the `kernelweb` command."""
 
-import logging
 import socket
 import threading
 from collections.abc import Iterator
@@ -8,36 +7,29 @@ from contextlib import ExitStack, contextmanager
 
 from celery.worker import state as celery_state
 from django.conf import settings
-from django.db import connection
 from filelock import FileLock
 
-from gpu_runner.contracts import Environment, Job, JobResult
-from gpu_runner.messages import ENGINE_QUEUE
+from gpu_runner import driver
+from gpu_runner.contracts import Environment, Job, JobResult, Target
 from gpu_runner.worker import HEARTBEAT_S, Judge, Worker
-from search import broker, tasks
-from search.engine import calls, hosts, runners, sweeping
+from search import broker, sweeper, tasks
+from search.engine import calls, hosts, runners
 from search.engine.edit import writing
 from search.models import Runner
-
-logger = logging.getLogger(__name__)
-
-# Threads are made as they are needed, and one that calls a model only waits.
-_EMBEDDED_THREADS = 512
-_THREADS_WITH_REDIS = 64  # each may hold a connection to the database
 
 
 class Workers:
     """With no shared broker they work on what this process launches, and on what it adopts."""
 
-    def __init__(self, stack: ExitStack, adopted: set[int] | None) -> None:
+    def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
-        self._adopted = adopted  # None: everything that has no living host
-        self._stopping = threading.Event()
 
     def add_runner(self, runner: Judge) -> None:
         """Returns once the runner is online. Raises RunnerError if its target cannot work here."""
         self._stack.callback(runner.close)
         environment = runner.environment
+        if environment.device.target is Target.CUDA and not settings.EMBEDDED:
+            self._stack.enter_context(driver.claim(driver.first_gpu()))  # as `gpu-runner worker` does
         name = f"{socket.gethostname()}:{environment.device.target}"
         worker = Worker(_TakingTurns(runner), broker.app, name, min(HEARTBEAT_S, settings.LEASE_S / 4))
         with writing():
@@ -46,28 +38,6 @@ class Workers:
         self._stack.callback(worker.stop)
         worker.start()
 
-    def _sweep_until_stopped(self) -> None:
-        while not self._stopping.is_set():
-            try:
-                if settings.EMBEDDED:
-                    sweeping.adopt(self._adopted)
-                sweeping.sweep()
-            except Exception as error:  # the database may be away or its disk full; the next sweep may work
-                logger.error("the sweep failed: %r", error)
-                connection.close()
-            self._stopping.wait(settings.SWEEP_S)
-        connection.close()
-
-    @contextmanager
-    def sweeping(self) -> Iterator[None]:
-        thread = threading.Thread(target=self._sweep_until_stopped, name="sweep", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            self._stopping.set()
-            thread.join(timeout=10)
-
 
 @contextmanager
 def working(adopt: set[int] | None) -> Iterator[Workers]:
@@ -75,9 +45,8 @@ def working(adopt: set[int] | None) -> Iterator[Workers]:
     with ExitStack() as stack:
         stack.enter_context(hosts.hosting())
         stack.enter_context(_celery_worker())
-        workers = Workers(stack, adopt)
-        stack.enter_context(workers.sweeping())
-        yield workers
+        stack.enter_context(sweeper.running(adopt))
+        yield Workers(stack)
 
 
 @contextmanager
@@ -85,8 +54,6 @@ def _celery_worker() -> Iterator[None]:
     ready = threading.Event()
     worker = tasks.app.WorkController(
         hostname=f"{hosts.current()}@{socket.gethostname()}",
-        concurrency=_EMBEDDED_THREADS if settings.EMBEDDED else _THREADS_WITH_REDIS,
-        queues=[ENGINE_QUEUE, broker.CALL_QUEUE],
         use_eventloop=False,
         without_gossip=True,
         without_heartbeat=True,

@@ -1,7 +1,7 @@
 """The subcommands of `kernelweb`.
 
 Each is a module with `add_arguments(parser)` and `main(args) -> int`. It is imported after Django is set up
-on the data folder, and `main` is called once the database is migrated.
+on the data folder, and `main` is called once the database is migrated, unless it sets `migrate=False`.
 """
 
 # name -> (module, help)
@@ -19,6 +19,8 @@ COMMANDS = {
     "mcp": ("mcp", "serve a coding agent over MCP, on standard input and output"),
     "user": ("user", "manage users and their roles"),
     "token": ("token", "manage tokens for the JSON API"),
+    "doctor": ("doctor", "check this host and its services, and say how to mend what is wrong"),
+    "database": ("database", "migrate, back up and restore the database"),
     "web": ("web", "in production: serve the dashboard alone"),
     "sweep": ("sweep", "in production: send again the work that was lost"),
 }

@@ -1,14 +1,14 @@
-"""`kernelweb sweep`: sends again the work that was lost, and keeps runs' clocks. One is enough; two do no harm."""
+"""`kernelweb sweep`: sends lost work again, and keeps runs' clocks. One is enough; two do no harm."""
 
 import argparse
 import signal
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 from django.conf import settings
 
 from kernelweb.commands import UsageError
-from search import workers
+from search import sweeper
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def main(args: argparse.Namespace) -> int:
     if settings.EMBEDDED:
         raise UsageError("without KERNELWEB_REDIS_URL, `kernelweb serve` and `resume` do their own sweeping")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), workers.Workers(ExitStack(), None).sweeping():
+    with suppress(KeyboardInterrupt), sweeper.running():
         print(f"Sweeping every {settings.SWEEP_S:g} s.", flush=True)
         threading.Event().wait()
     return 0

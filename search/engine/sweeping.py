@@ -47,14 +47,24 @@ def sweep() -> None:
         gone.delete()
 
 
+def extend_leases() -> None:
+    """After an outage, gives all who hold work the time to say that they live."""
+    until = timezone.now() + timedelta(seconds=settings.LEASE_S)
+    for held in (
+        Job.objects.filter(state=JobState.RUNNING),
+        Exchange.objects.filter(state=ExchangeState.CLAIMED),
+    ):
+        held.filter(lease_until__lt=until).update(lease_until=until)
+
+
 def adopt(run_ids: Collection[int] | None = None) -> None:
-    """Makes this process the host of the work that has no living one: all of it, or that of these runs."""
+    """Makes this process the host of the work that has no living one: all, or its own runs' and these runs'."""
     runs = Run.objects.filter(state__in=ACTIVE_RUN_STATES, provenance=Provenance.LOCAL).exclude(
         host=hosts.current()
     )
     jobs = Job.objects.filter(run=None, transport=Transport.BROKER, state__in=OPEN_JOB_STATES)
     if run_ids is not None:
-        runs, jobs = runs.filter(id__in=run_ids), jobs.filter(admitted_runs__in=run_ids)
+        runs, jobs = runs.filter(id__in=run_ids), jobs.filter(admitted_runs__host=hosts.current())
     afresh: dict[str, object] = {
         "host": hosts.current(),
         "state": JobState.OUT,

@@ -1,4 +1,4 @@
-"""Redis, Daphne, a Celery worker, the sweep and `gpu-runner worker` as separate processes, on real kernels."""
+"""Redis, Daphne, a Celery worker, the sweep and `gpu-runner worker` as separate processes."""
 
 import json
 import time
@@ -40,18 +40,15 @@ def test_a_run_goes_from_the_form_through_separate_processes_to_an_approval(site
         runner.wait_for_output("takes")
         saw(f"run {run_id} was launched by the form; the runner says: {runner.output.strip()}")
         page.wait_for_the_end()
-        saw(
-            f"events over the WebSocket: {dict(Counter(each['kind'] for each in page.events))}; last: {page.run}"
-        )
+        kinds = Counter(event["kind"] for event in page.events)
+        saw(f"events over the WebSocket: {dict(kinds)}; the last: {page.run}")
         assert page.run["state"] == "finished"
         best = page.run["best_id"]
-        [(data,)] = site.query(
-            f"SELECT r.data FROM search_branch b JOIN search_benchmarkresult r ON r.id = b.result_id WHERE b.id = {best}"
+        result = f"SELECT result_id FROM search_branch WHERE id = {best}"
+        verdict = json.loads(
+            site.query(f"SELECT data FROM search_benchmarkresult WHERE id = ({result})")[0][0]
         )
-        verdict = json.loads(data)
-        saw(
-            f"the winner, on {verdict['device']}: {verdict['stage']}, {verdict['message']}; {verdict['flags']}"
-        )
+        saw(f"the winner: { {name: verdict[name] for name in ('device', 'stage', 'message', 'flags')} }")
         assert (verdict["status"], verdict["stage"]) == ("ok", "confirm")
 
         _, answer = owner.post(f"/branches/{best}/approve/", {"reason": "Checked, and the fastest."})

@@ -46,7 +46,7 @@ class Deployment:
     @property
     def logs(self):
         paths = [process.log_path for process in self.processes.values()]
-        return "\n".join(f"--- {path.stem}\n{path.read_text(errors='replace')[-3000:]}" for path in paths)
+        return "\n".join(f"--- {path.stem}\n{path.read_text(errors='replace')[-2000:]}" for path in paths)
 
     def start(self, name, *words, **variables):
         """Starts `python -m WORDS`, in place of any earlier process of this name."""
@@ -71,12 +71,20 @@ class Deployment:
     def start_web(self):
         return self.start("web", "kernelweb", "web", "--port", self.port)
 
-    def start_worker(self, queues="kernelweb,kernelweb.models", threads=16, name="worker"):
-        options = ["--queues", queues, "--concurrency", threads]
+    def start_worker(self, *options, name="worker"):
         return self.start(name, "celery", "--quiet", "-A", "kernelweb.celery", "worker", *options)
 
     def start_sweep(self):
         return self.start("sweep", "kernelweb", "sweep")
+
+    def start_scripted_runner(self, name, broker_url="", heartbeat_s=0.5, **variables):
+        options = [
+            "--broker",
+            broker_url or self.variables["KERNELWEB_REDIS_URL"],
+            "--heartbeat",
+            heartbeat_s,
+        ]
+        return self.start(name, "tests.support.runner_process", "--name", name, *options, **variables)
 
     def owner(self):
         """A visitor who is logged in, once the web server is up."""

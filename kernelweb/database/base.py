@@ -1,3 +1,5 @@
+"""Django's PostgreSQL backend, with a pool that gets over a restart of the server at once."""
+
 from typing import Any
 
 import psycopg
