@@ -1,5 +1,6 @@
-"""Who is calling, and whether they may. All of it is settled before a request's body is read."""
+"""Who is calling, and whether they may. All of it is settled before a request's body is parsed."""
 
+import math
 from collections.abc import Callable
 
 from django.contrib.auth.models import User
@@ -8,6 +9,7 @@ from django.http import HttpRequest
 from ninja.security import HttpBearer
 
 from search import accounts
+from search.errors import Refused
 
 MAX_BODY_BYTES = 2 * 2**20
 
@@ -32,10 +34,21 @@ class Token(HttpBearer):
             return None
         if not self.allows(user):
             raise PermissionDenied(f"This needs {self.needs}.")
-        length = request.META.get("CONTENT_LENGTH") or ""
-        if length.isdecimal() and int(length) > self.max_body_bytes:
+        if _body_bytes(request) > self.max_body_bytes:
             raise RequestDataTooBig(f"The request is over the limit of {self.max_body_bytes // 2**20} MiB.")
         return user
+
+
+def _body_bytes(request: HttpRequest) -> float:
+    length = request.META.get("CONTENT_LENGTH") or ""
+    if length.isdecimal():
+        return int(length)
+    if request.content_type == "multipart/form-data":  # Django would find no file in it
+        raise Refused("An upload needs a Content-Length header.", "file")
+    try:
+        return len(request.body)
+    except RequestDataTooBig:
+        return math.inf
 
 
 VIEWER = Token(accounts.can_view, "the viewer role")
