@@ -53,7 +53,7 @@ def export_jobs(folder: Path, runs: list[Run] | None = None) -> list[Job]:
 
 def import_results(folder: Path) -> list[Imported]:
     """Stores each result that answers a job that is out, and advances its run."""
-    paths = sorted(folder.glob(f"*{messages.RESULT_SUFFIX}"))
+    paths = sorted(folder.glob(f"[!.]*{messages.RESULT_SUFFIX}"))
     if not paths:
         raise Refused(f"{folder} holds no *{messages.RESULT_SUFFIX} files, which `gpu-runner batch` writes.")
     return [_import(path) for path in paths]

@@ -14,7 +14,7 @@ from search.proposers.base import Reply
 from tests.support.kernels import kernel
 from tests.support.model import ideas_reply
 from tests.support.runner import ScriptedRunner
-from tests.support.runs import admitted_run, answer_prompts, drive, open_jobs, run_jobs
+from tests.support.runs import admitted_run, answer_prompts, drive, launch, open_jobs, run_jobs
 
 pytestmark = pytest.mark.django_db
 RUNNER = ScriptedRunner()
@@ -206,6 +206,17 @@ def test_a_host_takes_over_only_the_work_of_dead_hosts(job, sent, monkeypatch):
     with hosts.hosting():
         sweeping.adopt()
         assert [message.attempt for message in sent()] == [str(job.attempt)]
+
+
+def test_a_new_search_takes_over_the_admission_that_a_killed_one_asked_for(sent):
+    with hosts.hosting():
+        killed = launch()
+    with hosts.hosting():
+        run = launch()
+        sweeping.adopt(set())
+
+        assert [message.id for message in sent()] == [str(run.admission_job.uid)]
+        assert Run.objects.get(pk=killed.pk).host != hosts.current()
 
 
 def test_a_fault_in_one_run_pauses_it_and_spares_the_others():

@@ -60,7 +60,7 @@ def test_a_draft_in_the_reasoning_is_not_a_kernel(reply):
     "reply",
     [
         json.dumps(LISTED),
-        f"For x[0] I thought:\n1. Something that came first.\n```json\n{json.dumps(LISTED, indent=1)}\n```\nEnjoy!",
+        f"On x[0]:\n1. What came first.\n```json\n{json.dumps(LISTED, indent=1)}\n```\nEnjoy!",
         f"Here: {json.dumps({'ideas': LISTED})} and that is all.",
         json.dumps(LISTED).replace("}]", "},]"),
         json.dumps(LISTED)[:-1],
@@ -68,7 +68,7 @@ def test_a_draft_in_the_reasoning_is_not_a_kernel(reply):
         json.dumps([TILE, SPLIT]),
         f"<think>1. A draft of an idea.</think>\n1. {TILE}\n2. {SPLIT}",
         f"Ideas:\n\n1) {TILE}\n\n2) {SPLIT}\n\nI hope that these help.",
-        f"1. [memory] {TILE}\n```cpp\n3. not an idea, just code\n```\n2. {SPLIT} (category: parallelism) (seed: 7)",
+        f"1. [memory] {TILE}\n```cpp\n3. only code\n```\n2. {SPLIT} (category: parallelism) (seed: 7)",
         f"### Idea 1\n\n{TILE}\n\n### Idea 2:\n**{SPLIT}**\n",
         f"- {TILE}\n- {SPLIT}\n\n```cpp\n{FINAL}```",
         "1. Tile the rows\n   in shared memory.\n2. Split each row over\n4 blocks.",

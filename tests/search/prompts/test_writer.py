@@ -1,4 +1,3 @@
-import os
 import re
 
 import pytest
@@ -71,9 +70,10 @@ def test_prompts_offer_only_what_the_chip_has():
 
 def test_what_is_stable_comes_first():
     related = [Example("matmul", "Pack the panels.", kernel(tag=77))]
-    shared = os.path.commonprefix(every_prompt(Writer(task(bank=related), 100_000)))
+    prompts = every_prompt(Writer(task(bank=related), 100_000))
+    [opening] = {prompt.partition("tag=77")[0] for prompt in prompts}
 
-    assert "tag=77" in shared and "# The device" in shared
+    assert "# The device" in opening
 
 
 @pytest.mark.parametrize("limit", [20_000, 100_000])

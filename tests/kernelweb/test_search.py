@@ -1,0 +1,137 @@
+"""`kernelweb search`, `resume` and `jobs`, in this process, with real workers and a scripted runner."""
+
+import json
+import signal
+
+import pytest
+
+from gpu_runner.batch import do_jobs
+from gpu_runner.runner import RunnerError
+from kernelweb import cli
+from kernelweb.commands import resume, search
+from search.library import builtin_sources
+from search.models import Run
+from tests.support.endpoint import FakeEndpoint, error
+from tests.support.kernels import kernel
+from tests.support.runner import L40S, ScriptedRunner
+from tests.support.runs import answer_prompts
+
+pytestmark = pytest.mark.django_db(transaction=True)
+SMALL = ["--rounds", 1, "--ideas", 1, "--no-bank"]
+
+
+@pytest.fixture
+def kernelweb(monkeypatch, capsys, settings):
+    def run(*words, as_json=True):
+        status = cli.main([*map(str, words), *(["--json"] if as_json else [])])
+        out = capsys.readouterr().out
+        return status, [json.loads(line) for line in out.splitlines()] if as_json else out
+
+    settings.SWEEP_S = 0.05
+    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "tests.settings")
+    monkeypatch.setattr(signal, "signal", lambda *details: None)
+    for command in (search, resume):
+        monkeypatch.setattr(command, "Runner", lambda target: ScriptedRunner())
+    return run
+
+
+@pytest.fixture
+def endpoint(monkeypatch):
+    with FakeEndpoint() as server:
+        for name, value in server.variables.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+def test_every_line_has_a_status_and_the_last_has_the_best_verdict(kernelweb, tmp_path):
+    status, lines = kernelweb(
+        "search", "softmax", "--target", "cpu", "--rounds", 2, "--out", tmp_path / "best.cpp"
+    )
+    last, run = lines[-1], Run.objects.get()
+
+    assert status == 0 and all(line["status"] and line["message"] for line in lines)
+    assert (last["status"], last["best"]["stage"]) == ("finished", "confirm")
+    assert last["branches"] == len({line["branch"] for line in lines if line.get("event") == "verdict"}) >= 4
+    assert (tmp_path / "best.cpp").read_text() == run.best.kernel.source
+
+
+def test_the_terminal_shows_ideas_verdicts_and_that_no_model_is_involved(kernelweb, tmp_path):
+    own, operator = tmp_path / "my kernel.cpp", tmp_path / "softmax.py"
+    own.write_text(kernel(0.5), encoding="utf-16")
+    operator.write_text(builtin_sources()["softmax"] + "# my own\n", newline="\r\n")
+    _, out = kernelweb("search", operator, "--target", "cpu", "--kernel", own, "--rounds", 1, as_json=False)
+
+    for text in ("Round 1", "idea 2 (", "confirmed at 0.5 ms, 4.00×", "softmax (own): finished", "no model"):
+        assert text in out
+
+
+def test_a_bad_key_pauses_a_search_and_resume_finishes_it(kernelweb, endpoint):
+    endpoint.queue.append(error(401, "Incorrect key."))
+    status, lines = kernelweb("search", "softmax", "--target", "cpu", "--proposer", "openai", *SMALL)
+    assert (status, lines[-1]["status"]) == (1, "paused") and "refused the key" in lines[-1]["message"]
+
+    status, lines = kernelweb("resume")
+    assert (status, lines[-1]["status"]) == (0, "finished") and lines[-1]["best"]
+    assert {request["model"] for request in endpoint.requests} == {"fake-model"}
+
+    assert kernelweb("resume", lines[-1]["run"], "--rounds", 2)[1][-1]["branches"] > lines[-1]["branches"]
+    assert kernelweb("resume")[1] == [
+        {"status": "finished", "message": "No run was interrupted.", "branches": 0, "best": None}
+    ]
+
+
+def test_a_search_can_be_left_waiting_for_an_agent(kernelweb):
+    status, lines = kernelweb(
+        "search", "softmax", "--target", "cpu", "--proposer", "agent", "--no-wait", *SMALL
+    )
+    assert (status, lines[-1]["message"]) == (0, "1 prompt waits for an agent or a person.")
+
+    while answer_prompts():
+        lines = kernelweb("resume", "--no-wait")[1]
+    assert lines[-1]["status"] == "finished"
+
+
+def test_files_carry_a_search_with_no_server_running(kernelweb, endpoint, tmp_path):
+    kernelweb("search", "softmax", "--transport", "files", "--model", "any", "--repairs", 0, *SMALL)
+    for _ in ("admission", "round"):
+        assert kernelweb("jobs", "export", tmp_path)[1][-1]["jobs"] == 1
+        list(do_jobs(tmp_path, tmp_path, lambda target: ScriptedRunner(L40S)))
+        status, lines = kernelweb("jobs", "import", tmp_path)
+
+    assert (status, lines[-1]["status"], lines[-1]["best"]["device"]) == (0, "finished", L40S.name)
+
+
+def test_a_target_that_cannot_work_fails_before_a_run_is_made(kernelweb, monkeypatch):
+    def no_gpu(target):
+        raise RunnerError("there is no GPU")
+
+    monkeypatch.setattr(search, "Runner", no_gpu)
+    status, [line] = kernelweb("search", "softmax", "--target", "cuda")
+
+    assert status == 1 and "there is no GPU" in line["message"] and not Run.objects.exists()
+
+
+def test_an_estimate_launches_nothing(kernelweb, endpoint):
+    status, [line] = kernelweb("search", "softmax", "--model", "gpt-4o", "--estimate")
+
+    assert status == 0 and line["cost_usd"] > 0 and not Run.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["search", "no_such"], "built-in ones are"),
+        (["search", "missing.py"], "cannot read"),
+        (["search", "softmax", "--set", "nope=1"], "nope"),
+        (["search", "softmax", "--set", "dim"], "NAME=LITERAL"),
+        (["search", "softmax", "--rounds", 0], "rounds"),
+        (["search", "softmax", "--max-usd", "nan"], "max_usd"),
+        (["search", "softmax", "--proposer", "openai"], "OPENAI_BASE_URL"),
+        (["resume", 999], "999"),
+        (["resume", "--rounds", 5], "name the runs"),
+    ],
+)
+def test_a_wrong_call_exits_with_2_and_names_the_cause(kernelweb, words, cause):
+    status, [line] = kernelweb(*words)
+
+    assert status == 2 and cause in line["message"] and not Run.objects.exists()
