@@ -23,6 +23,8 @@ from search.views import nodes
 
 logger = logging.getLogger(__name__)
 
+MAX_EVENTS = 500  # in one message
+MAX_UPDATE_BYTES = 512 * 1024  # Daphne refuses to send a message over 1 MiB.
 POLL_S = 0.1
 # With a channel layer a message wakes the feed, and polling only covers for one that was lost.
 FALLBACK_POLL_S = 2.0
@@ -59,12 +61,20 @@ class Feed:
         for socket in self.sockets:
             places[socket.after].append(socket)
         for after, sockets in places.items():
-            update = await database_sync_to_async(nodes.update_after)(self.run_id, after)
-            text = json.dumps(update)
+            text, number = await database_sync_to_async(self._read)(after)
             for socket in sockets:
-                await socket.offer(text, update["number"])
-            if len(update["events"]) == nodes.MAX_EVENTS:
-                self.wake.set()
+                await socket.offer(text, number)
+            if number > after:
+                self.wake.set()  # There may be more than one message holds.
+
+    def _read(self, after: int) -> tuple[str, int]:
+        max_events = MAX_EVENTS
+        while True:
+            update = nodes.update_after(self.run_id, after, max_events)
+            text = json.dumps(update)
+            if len(text) <= MAX_UPDATE_BYTES or len(update["events"]) == 1:
+                return text, update["number"]
+            max_events = len(update["events"]) // 2
 
 
 _feeds: dict[int, Feed] = {}

@@ -1,4 +1,4 @@
-from django.urls import include, path, re_path
+from django.urls import URLPattern, URLResolver, include, path, re_path
 
 from search.views import (
     accounts,
@@ -22,7 +22,7 @@ _node = [
     path("search-on/", steering.search_on, name="search_on"),
     path("write/", steering.write_kernel, name="write_kernel"),
 ]
-_run = [
+_run: list[URLPattern | URLResolver] = [
     path("", run.tree, name="run"),
     path("tree.json", run.tree_data, name="tree_data"),
     path("table/", run.branches, name="run_table"),

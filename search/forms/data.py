@@ -1,8 +1,10 @@
 from typing import Any
 
 from django import forms
+from pydantic import ValidationError
 
 from search import evidence
+from search.evidence.problems import describe
 from search.forms.base import Form
 from search.models import BranchStatus, Run
 
@@ -15,8 +17,8 @@ _FORMATS = {
 
 class TrainingForm(Form):
     format = forms.ChoiceField(choices=[(each.value, label) for each, label in _FORMATS.items()])
-    runs = forms.ModelMultipleChoiceField(
-        Run.objects.only("name").order_by("-pk"), required=False, help_text="With none chosen, every run."
+    runs = forms.TypedMultipleChoiceField(
+        coerce=int, required=False, help_text="With none chosen, every run."
     )
     statuses = forms.MultipleChoiceField(
         choices=[(status.value, status.replace("_", " ")) for status in BranchStatus],
@@ -29,12 +31,18 @@ class TrainingForm(Form):
         super().__init__(*args, **options)
         for name in ("runs", "statuses"):
             self.fields[name].widget.attrs["size"] = len(BranchStatus)
-        self.fields["runs"].label_from_instance = lambda run: f"#{run.pk} {run.name}"  # type: ignore[attr-defined]
+        runs = self.fields["runs"]
+        assert isinstance(runs, forms.ChoiceField)
+        runs.choices = [
+            (pk, f"#{pk} {name}") for pk, name in Run.objects.order_by("-pk").values_list("pk", "name")
+        ]
 
-    @property
-    def wanted(self) -> evidence.TrainingFilter:
-        runs = [run.pk for run in self.cleaned_data["runs"]]
-        return evidence.TrainingFilter.model_validate(self.cleaned_data | {"runs": runs})
+    def clean(self) -> None:
+        try:
+            if not self.errors:
+                self.wanted = evidence.TrainingFilter.model_validate(self.cleaned_data)
+        except ValidationError as invalid:
+            self.refuse("", describe(invalid.errors()))
 
 
 class ImportForm(Form):

@@ -15,11 +15,14 @@ class DeviceField(forms.ChoiceField):
         """Lists these runners' devices, and starts on the first that is online."""
         choices = []
         for target, name in _NAMES.items():
-            kinds = {runner.environment_key: runner.environment for runner in runners if runner.target == target}
+            kinds = {
+                runner.environment_key: runner.environment for runner in runners if runner.target == target
+            }
             if len(kinds) > 1:
                 choices.append((target.value, f"{name}: any runner"))
                 choices += [
-                    (f"{target}:{key}", f"{name}: {kind.device.name}, torch {kind.torch}") for key, kind in kinds.items()
+                    (f"{target}:{key}", f"{name}: {kind.device.name}, torch {kind.torch}")
+                    for key, kind in kinds.items()
                 ]
             else:
                 device = next((kind.device.name for kind in kinds.values()), "no runner is online")
@@ -31,7 +34,9 @@ class DeviceField(forms.ChoiceField):
 
 def precision_field(**options: Any) -> forms.TypedChoiceField:
     choices = [("", "The operator's own"), *((each.value, each.value) for each in Precision)]
-    return forms.TypedChoiceField(label="Precision class", choices=choices, required=False, empty_value=None, **options)
+    return forms.TypedChoiceField(
+        label="Precision class", choices=choices, required=False, empty_value=None, **options
+    )
 
 
 def device_settings(choice: str) -> dict[str, str]:

@@ -28,7 +28,9 @@ def launchable(also: Operator | None = None) -> QuerySet[Operator]:
 
 
 class LaunchForm(SettingsForm):
-    name = forms.CharField(max_length=200, required=False, widget=forms.TextInput({"placeholder": "optional"}))
+    name = forms.CharField(
+        max_length=200, required=False, widget=forms.TextInput({"placeholder": "optional"})
+    )
     start_kernel = SourceField(label="Its source", rows=10)
     start_file = SourceFileField(label="Or a file", accept=".cu,.cpp")
 
@@ -37,7 +39,9 @@ class LaunchForm(SettingsForm):
         operators = launchable(operator)
         first = operator or next((each for each in operators if each.name == "softmax"), operators[0])
         self.fields["operator"] = forms.ModelChoiceField(operators, initial=first.pk, empty_label=None)
-        self.operator = next((each for each in operators if str(each.pk) == str(self["operator"].value())), first)
+        self.operator = next(
+            (each for each in operators if str(each.pk) == str(self["operator"].value())), first
+        )
         self.target = Target.CUDA if str(self["device"].value()).startswith(Target.CUDA) else Target.CPU
         self._add_sizes()
 
@@ -50,7 +54,11 @@ class LaunchForm(SettingsForm):
         return not bank.covers(self.operator, self.target)
 
     def changes(self) -> dict[str, Any]:
-        sizes = {name.removeprefix(_SIZE): text for name, text in self.cleaned_data.items() if name.startswith(_SIZE)}
+        sizes = {
+            name.removeprefix(_SIZE): text
+            for name, text in self.cleaned_data.items()
+            if name.startswith(_SIZE)
+        }
         return super().changes() | {"overrides": {name: text for name, text in sizes.items() if text}}
 
     def clean(self) -> None:
@@ -67,7 +75,7 @@ class LaunchForm(SettingsForm):
                 engine.check_launch(self.operator, self.settings)
 
     def _add_sizes(self) -> None:
-        """A field for each of the operator's constants. An empty one keeps the value that it shows in grey."""
+        """A field for each of the operator's constants. An empty one keeps the value shown in grey."""
         spec = OperatorSpec(name=self.operator.name, source=self.operator.source)
         try:
             defaults = settable(spec.source) | effective_overrides(spec, self.target)
@@ -76,5 +84,9 @@ class LaunchForm(SettingsForm):
         for name, default in defaults.items():
             widget = forms.TextInput({"placeholder": default[:60], "class": "mono", "autocomplete": "off"})
             self.fields[_SIZE + name] = forms.CharField(
-                label=name, required=False, max_length=1000, widget=widget, initial=self.start.overrides.get(name)
+                label=name,
+                required=False,
+                max_length=1000,
+                widget=widget,
+                initial=self.start.overrides.get(name),
             )

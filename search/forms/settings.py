@@ -1,5 +1,6 @@
 """A run's settings as a form. RunSettings holds the defaults and the bounds; this adds the words."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from django import forms
@@ -31,10 +32,17 @@ def _real(label: str, help_text: str = "", *, unset: str = "") -> forms.FloatFie
 
 def _cards(label: str, summaries: dict[str, str]) -> forms.ChoiceField:
     choices = [
-        (name, format_html("<b>{}</b><small>{}</small>", _PROPOSER_TITLES.get(name, name.capitalize()), summary))
+        (
+            name,
+            format_html("<b>{}</b><small>{}</small>", _PROPOSER_TITLES.get(name, name.capitalize()), summary),
+        )
         for name, summary in summaries.items()
     ]
     return forms.ChoiceField(label=label, choices=choices, widget=forms.RadioSelect)
+
+
+def proposer_field(names: Iterable[str]) -> forms.ChoiceField:
+    return _cards("Who writes the kernels", {name: PROPOSERS[name].summary for name in names})
 
 
 def model_field(label: str, placeholder: str, help_text: str = "") -> forms.CharField:
@@ -58,7 +66,8 @@ class BudgetForm(Form):
     def __init__(self, *args: Any, start: RunSettings, **options: Any) -> None:
         values = start.model_dump(mode="json")
         shown = {name: f"{values[name] / scale:.10g}" for name, scale in _SCALES.items() if values[name]}
-        super().__init__(*args, initial=values | shown | options.pop("initial", {}), **options)
+        super().__init__(*args, **options)
+        self.initial = values | shown | dict(self.initial)
         self.start = self.settings = start
 
     @property
@@ -66,8 +75,12 @@ class BudgetForm(Form):
         return Budget.model_validate(self.settings.model_dump())
 
     def changes(self) -> dict[str, Any]:
-        values = {name: value for name, value in self.cleaned_data.items() if name in RunSettings.model_fields}
-        return values | {name: round(values[name] * scale, 6) for name, scale in _SCALES.items() if values.get(name)}
+        values = {
+            name: value for name, value in self.cleaned_data.items() if name in RunSettings.model_fields
+        }
+        return values | {
+            name: round(values[name] * scale, 6) for name, scale in _SCALES.items() if values.get(name)
+        }
 
     def clean(self) -> None:
         if self.errors:
@@ -78,7 +91,9 @@ class BudgetForm(Form):
             for error in invalid.errors():
                 name = str(error["loc"][0])
                 share = name == "floor_share"
-                self.refuse(name, "Give 1 to 100." if share else error["msg"].replace("Input should", "This should"))
+                self.refuse(
+                    name, "Give 1 to 100." if share else error["msg"].replace("Input should", "This should")
+                )
 
 
 class SettingsForm(BudgetForm):
@@ -87,20 +102,26 @@ class SettingsForm(BudgetForm):
     by_files = forms.BooleanField(
         label="Send jobs as files",
         required=False,
-        help_text="For a GPU host with no network: kernelweb jobs export, gpu-runner batch, kernelweb jobs import.",
+        help_text="For a GPU host with no network. The run's page names the commands that carry them.",
     )
-    proposer = _cards("Who writes the kernels", {name: each.summary for name, each in PROPOSERS.items()})
-    code_models = model_field("Models for kernels", "MODEL or ENDPOINT:MODEL", "Several, with commas, take turns.")
+    proposer = proposer_field(PROPOSERS)
+    code_models = model_field(
+        "Models for kernels", "MODEL or ENDPOINT:MODEL", "Several, with commas, take turns."
+    )
     idea_model = model_field("Model for ideas", "the first for kernels")
     guidance = forms.CharField(
-        required=False, widget=forms.Textarea({"rows": 2}), help_text="Optional. Your own words, in every prompt."
+        required=False,
+        widget=forms.Textarea({"rows": 2}),
+        help_text="Optional. Your own words, in every prompt.",
     )
     strategy = _cards("Strategy", {name: each.summary for name, each in STRATEGIES.items()})
     ideas = _whole("Ideas a round")
     branches = _whole("Kernels an idea")
     seeds = _whole("Seeds a round")
     repairs = _whole("Repairs of a failed kernel")
-    use_bank = forms.BooleanField(label="Start from the bank's kernels, and show them to the model", required=False)
+    use_bank = forms.BooleanField(
+        label="Start from the bank's kernels, and show them to the model", required=False
+    )
     max_reply_tokens = _whole("Tokens a reply", "Thinking included.")
     max_prompt_chars = _whole("Characters a prompt")
     temperature = _real("Temperature", unset="the model's own")
@@ -110,7 +131,11 @@ class SettingsForm(BudgetForm):
 
     def __init__(self, *args: Any, start: RunSettings | None = None, **options: Any) -> None:
         try:
-            self.endpoints, self.models, self.endpoint_error = endpoints.configured(), endpoints.model_names(), ""
+            self.endpoints, self.models, self.endpoint_error = (
+                endpoints.configured(),
+                endpoints.model_names(),
+                "",
+            )
         except Refused as error:
             self.endpoints, self.models, self.endpoint_error = [], [], str(error)
         fresh = RunSettings(proposer="openai" if self.endpoints else "bank", code_models=self.models[:1])
@@ -132,7 +157,13 @@ class SettingsForm(BudgetForm):
         values["code_models"] = model_list(data["code_models"])
         if not PROPOSERS[data["proposer"]].prompts:
             # The page hides these for a run with no model, so whatever they hold was not meant.
-            values |= {"code_models": [], "idea_model": "", "use_bank": True, "max_tokens": None, "max_usd": None}
+            values |= {
+                "code_models": [],
+                "idea_model": "",
+                "use_bank": True,
+                "max_tokens": None,
+                "max_usd": None,
+            }
         return values
 
     def refuse(self, field: str, message: str) -> None:

@@ -21,7 +21,9 @@ class SourceForm(Form):
 
 
 class KernelForm(SourceForm):
-    text = forms.CharField(label="Its idea", required=False, help_text="Optional. A line or two, for the tree.")
+    text = forms.CharField(
+        label="Its idea", required=False, help_text="Optional. A line or two, for the tree."
+    )
 
 
 class AdmissionForm(Form):
@@ -41,7 +43,9 @@ class AdmissionForm(Form):
 
 
 class OperatorForm(SourceForm, AdmissionForm):
-    name = forms.CharField(required=False, help_text="An upload takes its file's name. A name in use makes a new version.")
+    name = forms.CharField(
+        required=False, help_text="An upload takes its file's name. A name in use makes a new version."
+    )
     file = SourceFileField(label="Or upload a file", accept=".py")
 
     def clean(self) -> None:

@@ -96,11 +96,18 @@ def ago(moment: datetime | None) -> str:
         return UNKNOWN
     age_s = (timezone.now() - moment).total_seconds()
     words = f"{moment.day} {moment:%b %Y}" if age_s >= 14 * 86400 else "just now"
-    for unit_s, limit_s, unit in ((1, 60, "s"), (60, 3600, "min"), (3600, 86400, "h"), (86400, 14 * 86400, "d")):
+    for unit_s, limit_s, unit in (
+        (1, 60, "s"),
+        (60, 3600, "min"),
+        (3600, 86400, "h"),
+        (86400, 14 * 86400, "d"),
+    ):
         if max(unit_s, 5) <= age_s < limit_s:
             words = f"{age_s // unit_s:.0f} {unit} ago"
     title = f"{moment:%Y-%m-%d %H:%M:%S %Z}"
-    return format_html('<time class="nowrap" datetime="{}" title="{}">{}</time>', moment.isoformat(), title, words)
+    return format_html(
+        '<time class="nowrap" datetime="{}" title="{}">{}</time>', moment.isoformat(), title, words
+    )
 
 
 @register.filter

@@ -28,7 +28,16 @@ _TONES = {
     "good": ("ok", "finished", "approved", "clean", "faster", "online"),
     "busy": ("running", "admitting", "pending"),
     "warn": ("paused", "stale", "partial", "slower"),
-    "bad": (*nodes.FAILURES, "failed", "rejected", "errors", "degenerate", "nondeterministic", "too_large", "unsupported"),
+    "bad": (
+        *nodes.FAILURES,
+        "failed",
+        "rejected",
+        "errors",
+        "degenerate",
+        "nondeterministic",
+        "too_large",
+        "unsupported",
+    ),
 }
 _REVIEW_TONES = {
     State.APPROVED: "good",
@@ -46,6 +55,12 @@ register.filter("node_id", nodes.node_id)
 def icon(name: str) -> SafeString:
     sprite = static("vendor/lucide/icons.svg")
     return format_html('<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', sprite, name)
+
+
+@register.simple_tag
+def preload_modules(folder: str, names: str) -> SafeString:
+    urls = (static(f"{folder}/{name}.js") for name in names.split())
+    return format_html_join("", '<link rel="modulepreload" href="{}">', zip(urls))
 
 
 @register.simple_tag

@@ -102,5 +102,7 @@ def go_to(request: Request, url: str, message: str) -> HttpResponse:
 
 def _to_login(request: HttpRequest) -> HttpResponse:
     if "HX-Request" in request.headers:
-        return JsonResponse({"message": "You are logged out. Log in from another tab, then try again."}, status=401)
+        return JsonResponse(
+            {"message": "You are logged out. Log in from another tab, then try again."}, status=401
+        )
     return redirect_to_login(request.get_full_path(), reverse("login"))

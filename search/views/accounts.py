@@ -17,7 +17,12 @@ from search.forms.accounts import TokenForm
 from search.views.access import Request, action, can_manage_users, done, go_to, needs
 from search.views.inputs import submitted
 
-login = LoginView.as_view(template_name="accounts/login.html", authentication_form=LoginForm, next_page="home")
+login = LoginView.as_view(
+    template_name="accounts/login.html",
+    authentication_form=LoginForm,
+    next_page="home",
+    redirect_authenticated_user=True,
+)
 logout = LogoutView.as_view(next_page="login")
 
 
@@ -68,14 +73,19 @@ def change_password(request: Request) -> HttpResponse:
 @needs(can_manage_users)
 def users(request: Request) -> HttpResponse:
     everyone = User.objects.prefetch_related("groups").order_by("username")
-    context: dict[str, Any] = {"users": [(each, _roles(each)) for each in everyone], "roles": list(accounts.Role)}
+    context: dict[str, Any] = {
+        "users": [(each, _roles(each)) for each in everyone],
+        "roles": list(accounts.Role),
+    }
     return render(request, "accounts/users.html", context)
 
 
 @action(can_manage_users)
 def add_user(request: Request) -> HttpResponse:
     typed = request.POST
-    user = accounts.create_user(typed.get("name", "").strip(), _posted_roles(request), typed.get("password", ""))
+    user = accounts.create_user(
+        typed.get("name", "").strip(), _posted_roles(request), typed.get("password", "")
+    )
     return done(f"Added {user.username}.")
 
 

@@ -37,7 +37,7 @@ def best_so_far(run: Run, rounds: Sequence[Round]) -> list[Chart]:
     if not confirmed or not run.admission:
         return []
     marks = _marks(run.admission.report)
-    axes = [
+    axes: list[tuple[str, str, str, list[float]]] = [
         ("rounds", "Round", "count", [each.number for each in rounds]),
         ("tokens", "Tokens", "count", [run.tokens]),
         ("time", "Wall time", "seconds", [round(run.wall_s, 1)]),
@@ -77,7 +77,12 @@ def distributions(verdict: contracts.Verdict) -> list[Distribution]:
         return round(min(100.0, 100 * time_ms / (1.1 * slowest)), 2) if slowest else 0
 
     return [
-        Distribution(timing, comparisons.get(timing.name), place(timing.time_ms), [*map(place, timing.samples_ms[:MAX_DOTS])])
+        Distribution(
+            timing,
+            comparisons.get(timing.name),
+            place(timing.time_ms),
+            [*map(place, timing.samples_ms[:MAX_DOTS])],
+        )
         for timing in sorted(verdict.timings, key=lambda timing: (timing.name != "kernel", timing.time_ms))
     ]
 

@@ -31,7 +31,9 @@ def experiment(request: Request, pk: int) -> HttpResponse:
     context = {
         "experiment": found,
         "ended": comparison.ended,
-        "results": [(each, charts.arms_against_tokens(index, each)) for index, each in enumerate(comparison.operators)],
+        "results": [
+            (each, charts.arms_against_tokens(index, each)) for index, each in enumerate(comparison.operators)
+        ],
         "runs": listed_runs().filter(membership__experiment=found).order_by("pk"),
     }
     return render(request, "experiments/experiment.html", context)
@@ -44,7 +46,12 @@ def launch(request: Request) -> HttpResponse:
         with form.catching_refusals():
             data = form.cleaned_data
             launched = evidence.launch_experiment(
-                data["name"], list(data["operators"]), form.arms, form.settings, repeats=data["repeats"], user=request.user
+                data["name"],
+                list(data["operators"]),
+                form.arms,
+                form.settings,
+                repeats=data["repeats"],
+                user=request.user,
             )
             return redirect("experiment", launched.pk)
     return render(request, "experiments/launch.html", {"form": form})
@@ -55,7 +62,9 @@ def launch(request: Request) -> HttpResponse:
 def preview(request: Request) -> HttpResponse:
     form = ExperimentForm(request.POST)
     form.fields["name"].required = False
-    return render(request, "runs/estimate.html", {"form": form, "estimate": form.estimate if form.is_valid() else None})
+    return render(
+        request, "runs/estimate.html", {"form": form, "estimate": form.estimate if form.is_valid() else None}
+    )
 
 
 @action(accounts.can_launch)

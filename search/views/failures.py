@@ -14,7 +14,9 @@ MAX_EXAMPLES = 6
 _READ_CHARS = 600
 _COMPILER_ERROR = re.compile(r"\berror(?: #[\w-]+)?: *(.+)")
 # Two messages that differ only in these have one cause.
-_DETAILS = re.compile(r"""["'‘`][^"'’`]*["'’`]|\[[^]]*]|\([^)]*\)|[-+]?\b(?:\d[\d.,]*(?:e[-+]?\d+)?|nan|inf)\b""")
+_DETAILS = re.compile(
+    r"""["'‘`][^"'’`]*["'’`]|\[[^]]*]|\([^)]*\)|[-+]?\b(?:\d[\d.,]*(?:e[-+]?\d+)?|nan|inf)\b"""
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,9 @@ class Failures:
 def failures_of(run: Run) -> Failures:
     failed = run.branches.exclude(status__in=["", BranchStatus.OK]).order_by("pk")
     groups = defaultdict(list)
-    for pk, number, status, message in failed.values_list("pk", "number", "status", Substr("message", 1, _READ_CHARS)):
+    for pk, number, status, message in failed.values_list(
+        "pk", "number", "status", Substr("message", 1, _READ_CHARS)
+    ):
         gist = _gist(status, message)
         groups[status, _DETAILS.sub("", gist)].append((pk, number, gist))
     causes = [

@@ -54,6 +54,16 @@ def find_node(run: Run, name: str) -> Idea | Branch | None:
     if not re.fullmatch(f"[ib]{ID}", name):
         raise Http404
     if name[0] == "i":
-        return get_object_or_404(run.ideas.select_related("round", "parent", "author", "exchange"), pk=name[1:])
-    related = ("idea__parent__kernel", "parent__kernel", "round", "kernel", "result", "author", "duplicate_of")
+        return get_object_or_404(
+            run.ideas.select_related("round", "parent", "author", "exchange"), pk=name[1:]
+        )
+    related = (
+        "idea__parent__kernel",
+        "parent__kernel",
+        "round",
+        "kernel",
+        "result",
+        "author",
+        "duplicate_of",
+    )
     return get_object_or_404(run.branches.select_related(*related), pk=name[1:])

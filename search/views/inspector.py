@@ -24,7 +24,9 @@ def node(request: Request, pk: int, name: str) -> HttpResponse:
         found = find_node(run, name)
     except Http404:
         return render(request, "nodes/missing.html", status=404)
-    steerable = accounts.can_launch(request.user) and not run.elsewhere and bool(run.admission and run.admission.ok)
+    steerable = (
+        accounts.can_launch(request.user) and not run.elsewhere and bool(run.admission and run.admission.ok)
+    )
     context: dict[str, Any] = {
         "run": run,
         "node": found,
@@ -45,7 +47,9 @@ def node(request: Request, pk: int, name: str) -> HttpResponse:
 def prompt(request: Request, pk: int) -> HttpResponse:
     exchange = get_object_or_404(Exchange.objects.select_related("run", "round", "branch__idea"), pk=pk)
     proposer = PROPOSERS.get(exchange.proposer)
-    waits = exchange.state in (ExchangeState.OPEN, ExchangeState.CLAIMED) and bool(proposer and proposer.outside)
+    waits = exchange.state in (ExchangeState.OPEN, ExchangeState.CLAIMED) and bool(
+        proposer and proposer.outside
+    )
     return render(request, "runs/prompt.html", {"exchange": exchange, "run": exchange.run, "waits": waits})
 
 
@@ -58,9 +62,13 @@ def answer(request: Request, pk: int) -> HttpResponse:
         tokens_in=posted_count(request, "tokens_in"),
         tokens_out=posted_count(request, "tokens_out"),
     )
-    outcome = f"The reply was of no use, so it is asked again: {exchange.error}" if exchange.error else "Answered."
+    outcome = (
+        f"The reply was of no use, so it is asked again: {exchange.error}" if exchange.error else "Answered."
+    )
     if following := engine.open_prompts(exchange.run).filter(state=ExchangeState.OPEN).first():
-        return go_to(request, reverse("prompt", args=[following.pk]), f"{outcome} Here is the next open prompt.")
+        return go_to(
+            request, reverse("prompt", args=[following.pk]), f"{outcome} Here is the next open prompt."
+        )
     return go_to(request, reverse("run", args=[exchange.run_id]), outcome)
 
 

@@ -7,7 +7,6 @@ from django.db.models import QuerySet
 from search.engine import events
 from search.models import Branch, BranchState, BranchStatus, EventKind, Idea, Origin, Run
 
-MAX_EVENTS = 500  # in one message
 ROOT = "root"
 # These say nothing about a kernel, so they do not count as failures.
 BLAMELESS = (BranchStatus.RUNNER_ERROR, BranchStatus.DUPLICATE)
@@ -56,19 +55,24 @@ def snapshot(run: Run) -> Snapshot:
     """`run` was read first, so the events after its number can only repeat what the nodes show."""
     # Branches before ideas: an idea that arrives in between is then never missing under its branch.
     branches = _branch_nodes(run.branches.all())
-    return Snapshot(number=run.last_event, best=_best(run.best_id), nodes=_idea_nodes(run.ideas.all()) + branches)
+    return Snapshot(
+        number=run.last_event, best=_best(run.best_id), nodes=_idea_nodes(run.ideas.all()) + branches
+    )
 
 
-def update_after(run_id: int, number: int) -> Update:
+def update_after(run_id: int, number: int, max_events: int) -> Update:
     """The events after `number`, with the present state of the nodes that they touch."""
-    news = events.since(run_id, number, MAX_EVENTS)
+    news = events.since(run_id, number, max_events)
     if not news:
         return Update(number=number, best=None, nodes=[], events=[])
-    ideas, branches = ({e.data["id"] for e in news if e.kind == kind} for kind in (EventKind.IDEA, EventKind.BRANCH))
+    ideas, branches = (
+        {e.data["id"] for e in news if e.kind == kind} for kind in (EventKind.IDEA, EventKind.BRANCH)
+    )
     return Update(
         number=news[-1].number,
         best=_best(Run.objects.values_list("best_id", flat=True).get(pk=run_id)),
-        nodes=_idea_nodes(Idea.objects.filter(pk__in=ideas)) + _branch_nodes(Branch.objects.filter(pk__in=branches)),
+        nodes=_idea_nodes(Idea.objects.filter(pk__in=ideas))
+        + _branch_nodes(Branch.objects.filter(pk__in=branches)),
         events=[{"number": event.number, "kind": event.kind, "data": event.data} for event in news],
     )
 
@@ -89,7 +93,9 @@ def _idea_nodes(ideas: QuerySet[Idea]) -> list[Node]:
             "mark": _IDEA_MARKS.get(Origin(origin), ""),
             "pruned": pruned,
         }
-        for pk, parent, round_number, text, category, origin, pruned in ideas.order_by("pk").values_list(*columns)
+        for pk, parent, round_number, text, category, origin, pruned in ideas.order_by("pk").values_list(
+            *columns
+        )
     ]
 
 

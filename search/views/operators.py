@@ -31,19 +31,25 @@ def operators(request: Request) -> HttpResponse:
         found = found.filter(name__icontains=word)
     page = page_of(request, found)
     best = _best_kernels(page)
-    return render(request, "operators/list.html", {"page": page, "rows": [(each, best[each.pk]) for each in page]})
+    return render(
+        request, "operators/list.html", {"page": page, "rows": [(each, best[each.pk]) for each in page]}
+    )
 
 
 @needs(accounts.can_view)
 def operator(request: Request, pk: int) -> HttpResponse:
     found = get_object_or_404(Operator.objects.select_related("added_by"), pk=pk)
     asked = Job.objects.filter(operator=found, kind=JobKind.ADMIT).order_by("-pk")
+    last_failed = Q(state=JobState.FAILED, pk__in=asked.values("pk")[:1])
     context = {
         "operator": found,
         "versions": Operator.objects.filter(name=found.name).only("version").order_by("version"),
         "best": _best_kernels([found])[found.pk],
         "admissions": found.admissions.order_by("-pk")[:SHOWN],
-        "jobs": asked.filter(Q(state__in=OPEN_JOB_STATES) | Q(state=JobState.FAILED, pk__in=asked.values("pk")[:1])),
+        "jobs": [
+            (job, engine.job_waits_for(job))
+            for job in asked.filter(Q(state__in=OPEN_JOB_STATES) | last_failed)
+        ],
         "runs": listed_runs().filter(operator=found)[:SHOWN],
         "form": AdmissionForm(),
     }
@@ -57,7 +63,9 @@ def add(request: Request) -> HttpResponse:
     form = OperatorForm(*submitted(request), initial=initial)
     if form.is_valid():
         with form.catching_refusals():
-            added = engine.add_operator(form.cleaned_data["name"], form.cleaned_data["source"], user=request.user)
+            added = engine.add_operator(
+                form.cleaned_data["name"], form.cleaned_data["source"], user=request.user
+            )
             engine.request_admission(added, form.settings, user=request.user)
             messages.success(request, f"Added {added}.")
             return redirect("operator", added.pk)

@@ -25,7 +25,9 @@ _RUN_FILTERS = {
 
 
 def listed_runs() -> QuerySet[Run]:
-    return Run.objects.select_related("operator", "admission", "best").defer("admission__data").order_by("-pk")
+    return (
+        Run.objects.select_related("operator", "admission", "best").defer("admission__data").order_by("-pk")
+    )
 
 
 def healthz(request: HttpRequest) -> HttpResponse:
@@ -71,8 +73,12 @@ def runners(request: Request) -> HttpResponse:
         return alike and queue["environment_key"] in ("", runner.environment_key)
 
     context = {
-        "runners": [(runner, sum(queue["jobs"] for queue in queues if takes(runner, queue))) for runner in known],
-        "unserved": [queue for queue in queues if not any(runner.online and takes(runner, queue) for runner in known)],
+        "runners": [
+            (runner, sum(queue["jobs"] for queue in queues if takes(runner, queue))) for runner in known
+        ],
+        "unserved": [
+            queue for queue in queues if not any(runner.online and takes(runner, queue) for runner in known)
+        ],
         "waiting": listed_runs().exclude(state__in=ENDED_RUN_STATES).exclude(waiting_for="")[:50],
     }
     return render(request, "runners.html", context)

@@ -1,6 +1,7 @@
 """Reviewing kernels: the queue, one kernel's evidence, the decisions on it, and its downloads."""
 
 import re
+from operator import attrgetter
 
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
@@ -26,7 +27,9 @@ _BRANCHES = Branch.objects.select_related("run__operator", "run__admission", "ke
 def queue(request: Request) -> HttpResponse:
     approved = review.approved()
     stale = sum(standing.stale and not standing.measuring for standing in approved)
-    return render(request, "review/queue.html", {"waiting": review.queue(), "approved": approved, "stale": stale})
+    return render(
+        request, "review/queue.html", {"waiting": review.queue(), "approved": approved, "stale": stale}
+    )
 
 
 @needs(accounts.can_view)
@@ -41,8 +44,10 @@ def kernel(request: Request, pk: int) -> HttpResponse:
         "result": result,
         "verdict": result.verdict if result else None,
         "distributions": charts.distributions(result.verdict) if result else [],
-        "sizes": settable(branch.run.operator.source) | standing.own.overrides if standing.approved_shapes else {},
-        "activity": sorted([*standing.history, *branch.comments.all()], key=lambda entry: entry.created_at),
+        "sizes": settable(branch.run.operator.source) | standing.own.overrides
+        if standing.approved_shapes
+        else {},
+        "activity": sorted([*standing.history, *branch.comments.all()], key=attrgetter("created_at")),
         "shapes_to_approve": sum(shape.approvable for shape in standing.further),
         "package_name": export.package_name(branch),
         "max_text_chars": review.MAX_TEXT_CHARS,
@@ -63,7 +68,9 @@ def diff(request: Request, pk: int) -> HttpResponse:
         "new": new,
         "old": old,
         "sides": [old, new],
-        "diff": source.diff(old.kernel.source, new.kernel.source, new.kernel.target) if old and old.kernel and new.kernel else None,
+        "diff": source.diff(old.kernel.source, new.kernel.source, new.kernel.target)
+        if old and old.kernel and new.kernel
+        else None,
         "groups": {
             "This run": others.filter(run=new.run).order_by("-confirmed", "-pk")[:MAX_CHOICES],
             "Confirmed in other runs": elsewhere.order_by("-pk")[:MAX_CHOICES],
@@ -75,9 +82,13 @@ def diff(request: Request, pk: int) -> HttpResponse:
 @action(accounts.can_approve)
 def approve(request: Request, pk: int) -> HttpResponse:
     branch = get_object_or_404(Branch, pk=pk)
-    review.approve(branch, user=request.user, reason=_reason(request), result_id=posted_count(request, "result"))
+    review.approve(
+        branch, user=request.user, reason=_reason(request), result_id=posted_count(request, "result")
+    )
     final = review.standing_of(branch).state is review.State.APPROVED
-    return done("Approved." if final else "Your approval is recorded. It takes effect with a second person's.")
+    return done(
+        "Approved." if final else "Your approval is recorded. It takes effect with a second person's."
+    )
 
 
 @action(accounts.can_approve)
@@ -134,7 +145,9 @@ def approve_shapes(request: Request, pk: int) -> HttpResponse:
 def download(request: Request, pk: int, what: str) -> HttpResponse:
     branch = get_object_or_404(_BRANCHES, pk=pk)
     try:
-        file = {"package": export.package, "report": export.report, "source": export.kernel_file}[what](branch)
+        file = {"package": export.package, "report": export.report, "source": export.kernel_file}[what](
+            branch
+        )
     except Refused as error:
         return render(request, "review/no_download.html", {"branch": branch, "cause": str(error)}, status=409)
     disposition = content_disposition_header(as_attachment=True, filename=file.name)

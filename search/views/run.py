@@ -45,7 +45,9 @@ def render_tab(request: Request, run: Run, tab: str, **context: Any) -> HttpResp
         "settings": settings,
         "uses_model": uses_model,
         "round": run.rounds.filter(number=run.round_number).first(),
-        "round_work": latest.aggregate(all=Count("pk"), ended=Count("pk", filter=~Q(state__in=OPEN_BRANCH_STATES))),
+        "round_work": latest.aggregate(
+            all=Count("pk"), ended=Count("pk", filter=~Q(state__in=OPEN_BRANCH_STATES))
+        ),
         "spending": _spending(run, uses_model),
         "open_prompts": engine.open_prompts(run).count(),
     }
@@ -61,7 +63,9 @@ def tree(request: Request, pk: int) -> HttpResponse:
 @never_cache
 @gzip_page
 def tree_data(request: Request, pk: int) -> HttpResponse:
-    return JsonResponse(nodes.snapshot(get_object_or_404(Run, pk=pk)), json_dumps_params={"separators": (",", ":")})
+    return JsonResponse(
+        nodes.snapshot(get_object_or_404(Run, pk=pk)), json_dumps_params={"separators": (",", ":")}
+    )
 
 
 @needs(accounts.can_view)
@@ -96,7 +100,9 @@ def progress(request: Request, pk: int) -> HttpResponse:
 @needs(accounts.can_view)
 def prompts(request: Request, pk: int) -> HttpResponse:
     run = find_run(pk)
-    exchanges = run.exchanges.select_related("round", "branch").defer("system", "prompt", "reply", "reasoning")
+    exchanges = run.exchanges.select_related("round", "branch").defer(
+        "system", "prompt", "reply", "reasoning"
+    )
     return render_tab(request, run, "prompts", page=page_of(request, exchanges.order_by("-pk")))
 
 
@@ -112,7 +118,13 @@ def _spending(run: Run, uses_model: bool) -> list[Spending]:
     if run.cost_unknown:
         cost = f"over {cost}" if run.cost_usd else "not known"
     rows = [
-        ("Tokens, estimated" if about else "Tokens", about + figures.compact(run.tokens), run.tokens, settings.max_tokens, figures.compact),
+        (
+            "Tokens, estimated" if about else "Tokens",
+            about + figures.compact(run.tokens),
+            run.tokens,
+            settings.max_tokens,
+            figures.compact,
+        ),
         ("Cost", cost, run.cost_usd, settings.max_usd, figures.usd),
         ("Runner time", figures.duration(run.gpu_s), run.gpu_s, settings.max_gpu_s, figures.duration),
         ("Wall time", figures.duration(run.wall_s), run.wall_s, settings.max_wall_s, figures.duration),

@@ -26,4 +26,6 @@ class Section(NamedTuple):
 
 def sections(request: HttpRequest) -> dict[str, Any]:
     first = request.path_info.strip("/").partition("/")[0]
-    return {"sections": [Section(label, reverse(name), key, first in own) for label, name, key, own in _SECTIONS]}
+    return {
+        "sections": [Section(label, reverse(name), key, first in own) for label, name, key, own in _SECTIONS]
+    }

@@ -55,10 +55,13 @@ def highlighted(source: str, language: str) -> tuple[SafeString, ...]:
 
 def diff(old: str, new: str, language: str) -> Diff:
     before, after = (
-        [Line(number, html) for number, html in enumerate(highlighted(source, language), 1)] for source in (old, new)
+        [Line(number, html) for number, html in enumerate(highlighted(source, language), 1)]
+        for source in (old, new)
     )
     groups = SequenceMatcher(None, _lines(old), _lines(new)).get_grouped_opcodes(CONTEXT_LINES)
-    hunks = [[Block(tag != "equal", before[a:b], after[c:d]) for tag, a, b, c, d in group] for group in groups]
+    hunks = [
+        [Block(tag != "equal", before[a:b], after[c:d]) for tag, a, b, c, d in group] for group in groups
+    ]
     changes = [block for hunk in hunks for block in hunk if block.changed]
     return Diff(hunks, sum(len(block.new) for block in changes), sum(len(block.old) for block in changes))
 

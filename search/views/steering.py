@@ -86,14 +86,18 @@ def write_kernel(request: Request, pk: int, name: str) -> HttpResponse:
     node = find_node(run, name)
     parent = node if isinstance(node, Branch) else None
     idea = node if isinstance(node, Idea) else None
-    form = KernelForm(*submitted(request), initial={"source": parent.kernel.source} if parent and parent.kernel else {})
+    form = KernelForm(*submitted(request))
+    if parent and parent.kernel:
+        form.initial["source"] = parent.kernel.source
     if form.is_valid():
         with form.catching_refusals():
             source, text = form.cleaned_data["source"], form.cleaned_data["text"]
             branch = engine.submit_kernel(run, source, parent=parent, idea=idea, text=text, user=request.user)
             messages.success(request, f"It is {branch} of this run.")
             return redirect(f"{reverse('run', args=[pk])}?node={node_id(branch)}")
-    return render(request, "runs/write.html", {"run": run, "name": name, "parent": parent, "idea": idea, "form": form})
+    return render(
+        request, "runs/write.html", {"run": run, "name": name, "parent": parent, "idea": idea, "form": form}
+    )
 
 
 def _below_root(pk: int, name: str) -> Idea | Branch:
@@ -103,7 +107,7 @@ def _below_root(pk: int, name: str) -> Idea | Branch:
 
 
 def _kernel_at(node: Idea | Branch | None) -> Branch | None:
-    """Ideas hang under kernels, so under an idea means under its fastest kernel, or beside it if it has none."""
+    """Ideas hang under kernels: an idea stands for its fastest kernel, or for its parent if it has none."""
     if not isinstance(node, Idea):
         return node
     passed = node.branches.filter(status=BranchStatus.OK)

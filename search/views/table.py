@@ -51,7 +51,9 @@ def rows(request: HttpRequest, run: Run) -> QuerySet[Branch]:
     branches = run.branches.filter(FILTERS.get(request.GET.get("show", ""), FILTERS[""]).condition)
     for word in search_words(request):
         condition = Q(idea__text__icontains=word) | Q(idea__category__icontains=word)
-        branches = branches.filter(condition | Q(number=word[1:]) if re.fullmatch("#[0-9]{1,9}", word) else condition)
+        branches = branches.filter(
+            condition | Q(number=word[1:]) if re.fullmatch("#[0-9]{1,9}", word) else condition
+        )
     sort = _sort(request)
     key = F(_COLUMNS[sort.removeprefix("-")][1])
     order = key.desc(nulls_last=True) if sort.startswith("-") else key.asc(nulls_last=True)

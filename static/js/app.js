@@ -6,10 +6,12 @@ import "./tabs.js";
 
 const POLL_MS = 3000;
 const TOAST_MS = 6000;
+const RESEND_MS = 15_000;
 
 const ACTIONS = {
   theme: toggleTheme,
   shortcuts: () => document.getElementById("shortcuts").showModal(),
+  notify: (link) => toast(link.dataset.message, "accent"),
   dismiss: (button) => button.closest(".notice").remove(),
   async copy(button) {
     const source = document.getElementById(button.dataset.source);
@@ -58,9 +60,10 @@ document.addEventListener("click", ({ target }) => {
 document.addEventListener("submit", (event) => {
   const form = event.target;
   if (form.method !== "post") return;
-  if (event.timeStamp - form.sentAt < 2000) event.preventDefault();
+  if (event.timeStamp - form.sentAt < RESEND_MS) event.preventDefault();
   else form.sentAt = event.timeStamp;
 });
+addEventListener("pageshow", () => [...document.forms].forEach((form) => delete form.sentAt));
 document.addEventListener("htmx:confirm", (event) => {
   if (event.target.matches(".htmx-request:not([hx-sync])")) event.preventDefault();
 });

@@ -17,8 +17,8 @@ export function merge(element, content) {
   element.dispatchEvent(new Event("merged", { bubbles: true }));
 }
 
-/** Runs `work` once for any burst of calls, and rests in proportion to its cost, to spare a busy server. */
-export function paced(work) {
+/** Runs `work` once for any burst of calls, and rests in proportion to its cost, so that it never takes over. */
+export function paced(work, minGapMs = MIN_GAP_MS) {
   let [wanted, running] = [false, false];
   return async () => {
     wanted = true;
@@ -30,8 +30,9 @@ export function paced(work) {
       let restMs = RETRY_MS;
       try {
         await work();
-        restMs = Math.max(MIN_GAP_MS, 3 * (performance.now() - started));
-      } catch {
+        restMs = Math.max(minGapMs, 3 * (performance.now() - started));
+      } catch (error) {
+        console.warn(error);
         wanted = true;
       }
       await new Promise((resolve) => setTimeout(resolve, Math.min(restMs, RETRY_MS)));
@@ -41,15 +42,17 @@ export function paced(work) {
 }
 
 /** The body of an answer. Sends a person whose session has ended to the login. */
-export async function fetchText(url) {
-  const response = await fetch(url, { headers: { "X-Refresh": "1" } });
+export async function fetchText(url, options) {
+  const response = await fetch(url, options);
   if (response.redirected) location.reload();
   if (response.status >= 500) throw new Error(`${url} answered ${response.status}`);
   return response.text();
 }
 
 export const refresh = paced(async () => {
-  const page = new DOMParser().parseFromString(await fetchText(location.href), "text/html");
+  // The header keeps a refresh from using up the messages that are meant for the next page.
+  const html = await fetchText(location.href, { headers: { "X-Refresh": "1" } });
+  const page = new DOMParser().parseFromString(html, "text/html");
   for (const part of document.querySelectorAll("[data-live]")) {
     const fresh = page.getElementById(part.id);
     if (fresh) merge(part, fresh.innerHTML);

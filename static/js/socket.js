@@ -1,5 +1,6 @@
 // Follows a run's events, and after any break resumes from the last one that arrived.
 const SILENCE_MS = 40_000; // the server speaks at least every 15 s, so this much silence is a dead link
+const LOGGED_OUT = 4401;
 const MAX_RETRY_MS = 5_000;
 
 export function follow(path, after, onMessage) {
@@ -17,7 +18,7 @@ export function follow(path, after, onMessage) {
       setTimeout(connect, retryMs);
       retryMs = Math.min(2 * retryMs, MAX_RETRY_MS);
     }
-    socket.onclose = lost;
+    socket.onclose = ({ code }) => (code === LOGGED_OUT ? location.reload() : lost());
     socket.onmessage = ({ data }) => {
       clearTimeout(watchdog);
       watchdog = setTimeout(lost, SILENCE_MS);

@@ -1,4 +1,5 @@
 import asyncio
+import json
 from contextlib import asynccontextmanager
 
 import pytest
@@ -53,22 +54,28 @@ async def test_updates_carry_every_event_once_and_add_up_to_the_whole_tree(web, 
     async with following(web, run, run.last_event) as early:
         ended = await sync_to_async(drive)(run)
         async with following(web, run, 3) as late:
-            live, caught_up = await updates_until(early, ended.last_event), await updates_until(late, ended.last_event)
+            live, caught_up = (
+                await updates_until(early, ended.last_event),
+                await updates_until(late, ended.last_event),
+            )
     assert numbers(live) == list(range(run.last_event + 1, ended.last_event + 1))
     assert numbers(caught_up) == list(range(4, ended.last_event + 1))
     whole = await sync_to_async(nodes.snapshot)(ended)
-    assert {node["id"]: node for update in live for node in update["nodes"]} == {n["id"]: n for n in whole["nodes"]}
+    assert {node["id"]: node for update in live for node in update["nodes"]} == {
+        n["id"]: n for n in whole["nodes"]
+    }
     assert live[-1]["best"] == whole["best"] == f"b{ended.best_id}"
     assert not consumers._feeds
 
 
 @pytest.mark.asyncio
-async def test_a_long_backlog_comes_in_pieces_with_no_child_before_its_parent(web, monkeypatch):
-    monkeypatch.setattr(nodes, "MAX_EVENTS", 5)
+async def test_a_long_backlog_comes_in_bounded_pieces_with_no_child_before_its_parent(web, monkeypatch):
+    monkeypatch.setattr(consumers, "MAX_UPDATE_BYTES", 2000)
     ended = await sync_to_async(finished_run)()
     async with following(web, ended, 0) as socket:
         updates = await updates_until(socket, ended.last_event)
-    assert max(len(update["events"]) for update in updates) == 5
+    assert max(len(json.dumps(update)) for update in updates) <= 2000
+    assert numbers(updates) == list(range(1, ended.last_event + 1))
     known = {nodes.ROOT}
     for update in updates:
         known |= {node["id"] for node in update["nodes"]}
@@ -111,7 +118,7 @@ async def test_a_logout_ends_the_stream_at_the_next_heartbeat(web, run, monkeypa
 
 @pytest.mark.asyncio
 async def test_a_database_that_fails_tells_clients_to_try_again(web, run, monkeypatch):
-    monkeypatch.setattr(nodes, "update_after", lambda run_id, number: 1 / 0)
+    monkeypatch.setattr(nodes, "update_after", lambda *arguments: 1 / 0)
     async with following(web, run, 0) as socket:
         assert await closing_code(socket) == consumers.CLOSE_TRY_AGAIN
 

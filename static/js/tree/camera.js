@@ -47,6 +47,12 @@ export class Camera {
     this.y = place(bounds.top, bounds.bottom, box?.y ?? 0, MARGIN.top, this.height - MARGIN.bottom);
   }
 
+  /** Uses empty space on the left to show what is cut off on the right. */
+  takeUpSlack({ left, right }) {
+    const [empty, cutOff] = [this.x + left * this.scale - MARGIN.x, this.x + right * this.scale - this.width + MARGIN.x];
+    this.x -= Math.max(0, Math.min(empty, cutOff));
+  }
+
   /** Moves no further than it takes to have the box on screen. */
   include(box) {
     const shift = (low, high, start, end) => (low < start ? start - low : high > end ? end - high : 0);

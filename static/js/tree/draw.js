@@ -7,6 +7,7 @@ import { drawNode, outline, tones } from "./shapes.js";
 export const COLOURS = `page surface sunken line line-strong text muted accent on-fill good good-soft good-mid
   good-fill warn warn-soft bad bad-soft`.split(/\s+/);
 const TEXT_SCALE = 0.42;
+const FINE_SCALE = 0.1; // under it, short edges and the rounds' bands would only be noise
 const HEADER_PX = 26;
 
 const isDimmed = ({ matches }, node) => node.pruned || (matches && node.up && !matches.has(node));
@@ -26,21 +27,23 @@ function edges({ context, colour, camera }, column, top, bottom) {
   context.fillStyle = colour["line-strong"];
   for (const fork of column.forks) {
     const [first, last] = [fork.next[0], fork.next.at(-1)];
-    const tooFine = camera.scale < 0.05 && (last.y - first.y) * camera.scale < 2;
+    const tooFine = camera.scale < FINE_SCALE && (last.y - first.y) * camera.scale < 2;
     if (last.y < top || first.y > bottom || tooFine) continue;
     const [start, x] = [fork.x + fork.width, first.x - GAP / 2];
     context.fillRect(start, fork.y - thin / 2, x - start, thin);
     const [high, low] = [Math.max(first.y, top), Math.min(last.y, bottom)];
     context.fillRect(x - thin / 2, high, thin, low - high);
-    if (camera.scale < 0.1) continue;
+    if (camera.scale < FINE_SCALE) continue;
     for (const child of between(fork.next, top, bottom)) context.fillRect(x, child.y - thin / 2, GAP / 2, thin);
   }
 }
 
-function winningLine({ context, colour, camera, layout, model }) {
+function winningLine({ context, colour, camera, layout, model }, left, right) {
   context.beginPath();
   const shown = [...model.winning].find((node) => layout.boxOf.has(node));
-  for (let box = layout.boxOf.get(shown); box?.from; box = box.from) elbow(context, box.from, box, 4);
+  for (let box = layout.boxOf.get(shown); box?.from; box = box.from) {
+    if (box.x >= left && box.from.x <= right) elbow(context, box.from, box, camera.scale < TEXT_SCALE ? 0 : 4);
+  }
   context.lineWidth = Math.max(2, 1.5 / camera.scale);
   context.strokeStyle = colour.accent;
   context.stroke();
@@ -121,9 +124,9 @@ export function drawTree(scene) {
   context.scale(camera.scale, camera.scale);
   const [[left, top], [right, bottom]] = [camera.toWorld(0, 0), camera.toWorld(camera.width, camera.height)];
   const columns = layout.columns.filter(({ x, width }) => x - GAP < right && x + width + 2 * GAP > left);
-  roundBands(scene, columns, top, bottom);
+  if (camera.scale >= FINE_SCALE) roundBands(scene, columns, top, bottom);
   for (const column of columns) edges(scene, column, top, bottom);
-  winningLine(scene);
+  winningLine(scene, left, right);
   for (const column of columns) {
     const boxes = between(column.boxes, top, bottom);
     if (camera.scale < TEXT_SCALE) blocks(scene, boxes, 1 / camera.scale, 1 / camera.scale);

@@ -14,10 +14,8 @@ const canvas = element("tree");
 const filters = element("filters");
 export const view = new TreeView(canvas, element("minimap"), (node) => inspect(node.id));
 const { model } = view;
-let arranging = false;
 
 function arrange() {
-  arranging = false;
   model.search(filters.q.value, filters.show.value);
   view.arrange();
   const wanted = model.nodes.get(param("node"));
@@ -26,6 +24,8 @@ function arrange() {
   element("matches").textContent = model.matches ? `${count} kernel${count === 1 ? "" : "s"}` : "";
   element("tree-empty").hidden = model.nodes.size > 1;
 }
+
+const arrangeSoon = paced(arrange, 16);
 
 function applyFilters() {
   const fold = filters.fold.checked;
@@ -46,8 +46,7 @@ function announce(node) {
 
 function changed({ nodes, best }) {
   model.merge(nodes, best);
-  if (!arranging) requestAnimationFrame(arrange);
-  arranging = true;
+  arrangeSoon();
   refresh();
   const near = ({ id, parent }) => id === param("node") || parent === param("node");
   if (nodes.some(near)) reload();
@@ -75,7 +74,7 @@ paced(async () => {
   model.foldDeadEnds = filters.fold.checked;
   model.merge(nodes, best);
   arrange();
-  requestAnimationFrame(() => performance.mark("tree-shown"));
+  requestAnimationFrame(() => setTimeout(() => performance.mark("tree-shown"))); // after that frame is painted
   if (number > Number(document.body.dataset.after)) refresh();
   follow(document.body.dataset.socket, number, changed);
 })();

@@ -149,7 +149,10 @@ export class TreeView {
     canvas.height = Math.round(camera.height * devicePixelRatio);
     const box = this.layout.boxOf.get(this.selected);
     if (this.#following) this.#follow();
-    else if (box) camera.include(box);
+    else if (box) {
+      camera.takeUpSlack(this.layout.bounds);
+      camera.include(box);
+    }
     this.#draw(); // Resizing blanks the canvas, so waiting for the next frame would flicker.
   }
 }

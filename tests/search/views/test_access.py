@@ -26,7 +26,9 @@ ALLOWED = {
     frozenset({"author", "owner"}): "add_operator permit",
     frozenset({"launcher", "author", "owner"}): "admit",
     frozenset({"approver", "owner"}): "approve reject revoke approve_shapes",
-    frozenset({"launcher", "approver", "owner"}): "comment measure_again check_again check_all_again try_shapes",
+    frozenset(
+        {"launcher", "approver", "owner"}
+    ): "comment measure_again check_again check_all_again try_shapes",
     frozenset({"owner"}): "users add_user change_user",
 }
 WHO_MAY = {route: people for people, names in ALLOWED.items() for route in names.split()}

@@ -15,14 +15,19 @@ def test_the_owners_link_logs_in_and_a_wrong_one_explains_itself(client, db):
 def test_a_login_goes_on_only_to_a_page_of_ours(client, db):
     accounts.create_user("ada", password=PASSWORD)
     for wanted, reached in (("/runners/", "/runners/"), ("https://elsewhere.example/", "/")):
-        assert client.post(url("login"), {"username": "ada", "password": PASSWORD, "next": wanted}).url == reached
+        assert (
+            client.post(url("login"), {"username": "ada", "password": PASSWORD, "next": wanted}).url
+            == reached
+        )
 
 
 def test_the_login_page_holds_to_the_limit_on_attempts(client, db):
     accounts.create_user("ada", password=PASSWORD)
     for _ in range(MAX_PER_ACCOUNT_AND_ADDRESS):
         client.post(url("login"), {"username": "ada", "password": "wrong"})
-    assert "Too many failed logins" in text_of(client.post(url("login"), {"username": "ada", "password": PASSWORD}))
+    assert "Too many failed logins" in text_of(
+        client.post(url("login"), {"username": "ada", "password": PASSWORD})
+    )
 
 
 def test_a_tokens_secret_is_shown_once_and_only_its_user_revokes_it(web, owner):

@@ -34,7 +34,11 @@ def test_an_imported_run_is_labelled_and_offers_no_steering_or_decision(web, run
     response = upload(web, file_of(foreign_lines(run)).read())
     imported = Run.objects.get(provenance=Provenance.IMPORTED)
     assert "An imported run. It was measured elsewhere, on Scripted CPU." in text_of(response)
-    for path in (url("run", imported.pk), url("node", imported.pk, f"b{imported.best_id}"), url("review", imported.best_id)):
+    for path in (
+        url("run", imported.pk),
+        url("node", imported.pk, f"b{imported.best_id}"),
+        url("review", imported.best_id),
+    ):
         actions = [each["hx-post"] for _, each in Page(web.get(path)).tags if "hx-post" in each]
         assert set(actions) <= {url("comment", imported.best_id)}
 
@@ -42,7 +46,9 @@ def test_an_imported_run_is_labelled_and_offers_no_steering_or_decision(web, run
 def test_a_recorded_run_is_labelled_as_model_written_with_its_card(web, run):
     recorded = evidence.import_run(file_of(foreign_lines(run)), provenance=Provenance.RECORDED)
     text = text_of(web.get(url("run", recorded.pk)))
-    assert "A recorded run. Its ideas and kernels are model-written, and were measured on Scripted CPU." in text
+    assert (
+        "A recorded run. Its ideas and kernels are model-written, and were measured on Scripted CPU." in text
+    )
     assert web.get(url("home")).context["recorded"] == [recorded]
 
 

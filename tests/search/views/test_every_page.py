@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
@@ -25,7 +26,11 @@ def pages_of(web, world):
     paths["answered"] = url("prompt", world.branch.exchange.pk)
     answers = {name: web.get(path) for name, path in paths.items()}
     assert {answer.status_code for answer in answers.values()} == {200, 405}
-    return {name: paths[name] for name, answer in answers.items() if answer.status_code == 200 and not answer.streaming}
+    return {
+        name: paths[name]
+        for name, answer in answers.items()
+        if answer.status_code == 200 and not answer.streaming
+    }
 
 
 def query_counts(web, world):
@@ -69,7 +74,17 @@ def test_text_from_models_and_people_stays_text(web, owner):
             page = Page(response)
             assert "blink" not in [tag for tag, _ in page.tags], name
             shown_on |= {name} if "<blink>" in page.text else set()
-    assert shown_on >= {"home", "run", "run_table", "run_story", "run_progress", "node", "i", "review", "answered"}
+    assert shown_on >= {
+        "home",
+        "run",
+        "run_table",
+        "run_story",
+        "run_progress",
+        "node",
+        "i",
+        "review",
+        "answered",
+    }
 
 
 def test_no_page_has_an_inline_script_or_style_or_anything_from_another_host(web, owner, run):
@@ -83,13 +98,44 @@ def test_no_page_has_an_inline_script_or_style_or_anything_from_another_host(web
 
 def test_every_tab_opens_for_a_run_in_any_state(web):
     refused = finished_run("matmul", ScriptedRunner(admission_status="too_large"))
-    failing = finished_run(reply=lambda prompt: fenced(kernel(status="crashed")), strategy="best-of-n", rounds=1)
-    no_bank = finished_run("attention", ScriptedRunner(L40S), proposer="bank", target="cuda", precision="bf16")
+    failing = finished_run(
+        reply=lambda prompt: fenced(kernel(status="crashed")), strategy="best-of-n", rounds=1
+    )
+    no_bank = finished_run(
+        "attention", ScriptedRunner(L40S), proposer="bank", target="cuda", precision="bf16"
+    )
     for run in (refused, failing, no_bank, launch("layernorm")):
-        tabs = ("run", "tree_data", "run_table", "run_story", "run_progress", "run_prompts", "run_details", "budget")
-        paths = [url(tab, run.pk) for tab in tabs] + [url(page, run.pk, "root") for page in ("node", "write_kernel")]
+        tabs = (
+            "run",
+            "tree_data",
+            "run_table",
+            "run_story",
+            "run_progress",
+            "run_prompts",
+            "run_details",
+            "budget",
+        )
+        paths = [url(tab, run.pk) for tab in tabs] + [
+            url(page, run.pk, "root") for page in ("node", "write_kernel")
+        ]
         for branch in run.branches.all()[:1]:
             paths += [url("review", branch.pk), url("diff", branch.pk), url("node", run.pk, f"b{branch.pk}")]
-            paths += [f"{url('run_story', run.pk)}?of={branch.pk}", url("write_kernel", run.pk, f"b{branch.pk}")]
+            paths += [
+                f"{url('run_story', run.pk)}?of={branch.pk}",
+                url("write_kernel", run.pk, f"b{branch.pk}"),
+            ]
         for path in [*paths, url("operator", run.operator_id), url("home"), url("runners")]:
             assert web.get(path).status_code == 200, path
+
+
+@pytest.mark.parametrize(
+    "junk", ["\0", "9" * 30, "-1e999", "٣ " + "é" * 3000], ids=["nul", "huge", "infinite", "long"]
+)
+def test_junk_in_any_field_is_refused_or_ignored_and_never_breaks_a_page(web, owner, run, junk):
+    world = World(run, owner)
+    names = """q sort show page of against run number clone operator from runs format min_speedup text category
+        bank_kernel rounds reason result shape sizes reply model tokens_in source name kind device roles repeats"""
+    fields = dict.fromkeys(names.split(), junk)
+    for route in routes().keys() - {"logout"}:
+        assert web.get(world.path(route), fields).status_code < 500, route
+        assert web.post(world.path(route), fields).status_code < 500, route

@@ -92,7 +92,9 @@ def test_the_preview_says_what_is_missing(web):
 
 
 def test_a_clone_starts_from_every_setting_of_its_original(web):
-    original = finished_run(rounds=1, max_wall_s=1000, floor_share=0.95, overrides={"dim": "64"}, code_models=["a", "b"])
+    original = finished_run(
+        rounds=1, max_wall_s=1000, floor_share=0.95, overrides={"dim": "64"}, code_models=["a", "b"]
+    )
     send(web, query=f"?clone={original.pk}", seeds="1")
     clone = original.clones.get()
     assert clone.settings == original.settings.changed(seeds=1)
@@ -109,12 +111,27 @@ def test_a_finished_run_goes_on_under_a_higher_budget(web, run):
 
 def test_an_experiment_launches_each_named_arm_and_can_be_cancelled(web):
     softmax = engine.find_operator("softmax").pk
-    typed = {"operators": [softmax], "proposer": "agent", "repeats": 2, "arm2-name": "big", "arm2-models": "m"}
+    typed = {
+        "operators": [softmax],
+        "proposer": "agent",
+        "repeats": 2,
+        "arm2-name": "big",
+        "arm2-models": "m",
+    }
     assert "Model calls" in text_of(send(web, "launch_experiment", to="experiment_preview", **typed))
-    assert "name of its own" in text_of(send(web, "launch_experiment", name="E", **typed | {"arm2-name": "branching"}))
+    assert "name of its own" in text_of(
+        send(web, "launch_experiment", name="E", **typed | {"arm2-name": "branching"})
+    )
     send(web, "launch_experiment", name="E", **typed)
     experiment = Experiment.objects.get()
-    arms = [(each.arm, each.run.settings.strategy, each.run.settings.code_models) for each in experiment.members.order_by("pk")]
-    assert arms == 2 * [("branching", "branching", []), ("sequential", "sequential", []), ("big", "branching", ["m"])]
+    arms = [
+        (each.arm, each.run.settings.strategy, each.run.settings.code_models)
+        for each in experiment.members.order_by("pk")
+    ]
+    assert arms == 2 * [
+        ("branching", "branching", []),
+        ("sequential", "sequential", []),
+        ("big", "branching", ["m"]),
+    ]
     web.post(url("cancel_experiment", experiment.pk))
     assert set(Run.objects.values_list("state", flat=True)) == {RunState.CANCELLED}

@@ -31,7 +31,7 @@ def test_an_upload_takes_its_files_name_however_it_was_saved(web, encoding):
 )
 def test_a_pasted_operators_admission_is_shown_in_plain_words(web, status, words):
     response = add(web, name="mine", source=SOURCE)
-    assert "It waits for a cpu runner" in text_of(response)
+    assert "Waiting for a cpu runner" in text_of(response)
     run_jobs(ScriptedRunner(admission_status=status))
     assert words in text_of(web.get(response.redirect_chain[-1][0]))
 
@@ -58,4 +58,6 @@ def test_each_device_has_its_own_best_kernel_whatever_the_number_of_runs(web):
     on_gpu = finished_run(runner=ScriptedRunner(L40S), target="cuda", rounds=1).best
     response = web.get(url("operators"), {"q": "softmax"})
     assert response.context["rows"] == [(engine.find_operator("softmax"), [on_cpu, on_gpu])]
-    assert f"{3 / on_gpu.time_ms:.2f}× {2 / on_gpu.time_ms:.2f}× {0.25 / on_gpu.time_ms:.0%}" in text_of(response)
+    assert f"{3 / on_gpu.time_ms:.2f}× {2 / on_gpu.time_ms:.2f}× {0.25 / on_gpu.time_ms:.0%}" in text_of(
+        response
+    )

@@ -19,7 +19,12 @@ def approved(run, owner):
 
 def test_the_page_shows_the_timings_errors_sanitizer_and_profile(web, run):
     text = text_of(web.get(url("review", run.best_id)))
-    for words in ("torch.compile 2.00 ms faster", "1.0e-7 1.0e-5 3.0e-7 2.0e-5 passed", "Sanitizer clean", "DRAM 61%"):
+    for words in (
+        "torch.compile 2.00 ms faster",
+        "1.0e-7 1.0e-5 3.0e-7 2.0e-5 passed",
+        "Sanitizer clean",
+        "DRAM 61%",
+    ):
         assert words in text
 
 
@@ -55,7 +60,11 @@ def test_one_further_shape_can_be_revoked_by_itself(web, approved):
     web.post(url("approve_shapes", approved.pk), {"reason": "Both pass."})
     web.post(url("revoke", approved.pk), {"reason": "Unused.", "shape": approved.shapes.earliest("pk").pk})
     standing = review.standing_of(approved)
-    assert [each.state for each in (standing.own, *standing.further)] == [State.APPROVED, State.REVOKED, State.APPROVED]
+    assert [each.state for each in (standing.own, *standing.further)] == [
+        State.APPROVED,
+        State.REVOKED,
+        State.APPROVED,
+    ]
 
 
 def test_only_an_approved_kernel_downloads_as_a_package_but_any_as_a_file(web, run):
@@ -75,7 +84,9 @@ def test_any_two_kernels_can_be_compared(web, run):
     response = web.get(url("diff", run.best_id), {"run": other.run_id, "number": 2})
     assert response.context["old"] == other
     assert "their times do not compare" in text_of(response)
-    assert "no such kernel" in text_of(web.get(url("diff", run.best_id), {"run": other.run_id, "number": 999}))
+    assert "no such kernel" in text_of(
+        web.get(url("diff", run.best_id), {"run": other.run_id, "number": 999})
+    )
 
 
 @pytest.mark.parametrize(

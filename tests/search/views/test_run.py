@@ -14,7 +14,9 @@ from tests.support.runs import admitted_run, finished_run, launch, run_jobs
 def line(db):
     """Three rounds of one idea: 2×, then a failure repaired to 1×, then 4×."""
     run = admitted_run(strategy="sequential", rounds=3)
-    for number, kernels in enumerate([[kernel(1.0)], [kernel(status="wrong"), kernel(2.0)], [kernel(0.5)]], 1):
+    for number, kernels in enumerate(
+        [[kernel(1.0)], [kernel(status="wrong"), kernel(2.0)], [kernel(0.5)]], 1
+    ):
         for reply in [ideas_reply(1, number), *map(fenced, kernels)]:
             engine.answer_prompt(engine.open_prompts(run).get(), reply, tokens_in=90, tokens_out=10)
             while run_jobs():
@@ -101,13 +103,18 @@ def test_failures_that_differ_only_in_names_and_numbers_have_one_cause(run):
 
 
 def test_a_run_says_what_it_is_waiting_for(web):
-    assert "Waiting for a cuda runner; none is online." in text_of(web.get(url("run", launch(target="cuda").pk)))
+    assert "Waiting for a cuda runner; none is online." in text_of(
+        web.get(url("run", launch(target="cuda").pk))
+    )
     assert "1 cuda job waits for a runner" in text_of(web.get(url("runners")))
     assert "Answer in the browser" in text_of(web.get(url("run", admitted_run().pk)))
 
 
 def test_a_run_with_no_model_says_so_and_if_it_found_nothing_how_to_connect_one(web):
-    found, empty = (text_of(web.get(url("run", finished_run(name, proposer="bank").pk))) for name in ("softmax", "fused_mlp"))
+    found, empty = (
+        text_of(web.get(url("run", finished_run(name, proposer="bank").pk)))
+        for name in ("softmax", "fused_mlp")
+    )
     assert "No model is involved" in found
     assert "OPENAI_BASE_URL" in empty
 

@@ -12,7 +12,11 @@ def act(web, route, *args, **typed):
 
 def test_pause_resume_and_cancel_move_the_run_and_a_conflict_is_explained(web):
     run = admitted_run()
-    for route, state in (("pause", RunState.PAUSED), ("resume", RunState.RUNNING), ("cancel", RunState.CANCELLED)):
+    for route, state in (
+        ("pause", RunState.PAUSED),
+        ("resume", RunState.RUNNING),
+        ("cancel", RunState.CANCELLED),
+    ):
         assert act(web, route, run.pk).status_code == 200
         run.refresh_from_db()
         assert run.state == state
@@ -68,9 +72,16 @@ def test_an_edit_starts_from_the_kernels_source_and_is_judged_as_its_child(web, 
 def test_answering_a_prompt_leads_to_the_next_one(web):
     run = admitted_run()
     first = engine.open_prompts(run).get()
-    response = act(web, "answer", first.pk, reply=ideas_reply(2, 1), model="me", tokens_in="7", tokens_out="3")
+    response = act(
+        web, "answer", first.pk, reply=ideas_reply(2, 1), model="me", tokens_in="7", tokens_out="3"
+    )
     first.refresh_from_db()
-    assert (first.state, first.model, first.tokens_in, first.tokens_estimated) == (ExchangeState.USED, "me", 7, False)
+    assert (first.state, first.model, first.tokens_in, first.tokens_estimated) == (
+        ExchangeState.USED,
+        "me",
+        7,
+        False,
+    )
     following = engine.open_prompts(run).first()
     assert response["HX-Redirect"] == url("prompt", following.pk)
     retry = act(web, "answer", following.pk, reply="I would rather not.")
