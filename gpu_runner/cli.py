@@ -28,7 +28,11 @@ from gpu_runner.runner import Runner, default_target
 from gpu_runner.text import SourceError, read_source
 
 Records = Iterator[Admission | Verdict]
-_SERVICES = {"worker": "take jobs from a broker", "batch": "take jobs from a folder of files"}
+_SERVICES = {
+    "worker": "take jobs from a broker",
+    "batch": "take jobs from a folder of files",
+    "doctor": "check this host, and say how to mend what is missing",
+}
 
 
 class UsageError(Exception):
