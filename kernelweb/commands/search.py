@@ -41,7 +41,8 @@ def main(args: argparse.Namespace) -> int:
         with progress.concluding(followed), ExitStack() as stack:
             _start_workers(stack, settings)
             run = engine.launch(operator, settings, name=args.name, user=accounts.owner())
-            say(args, f"Run {run.pk}: {run.name} on {settings.target}.", {"run": run.pk}, RunState.RUNNING)
+            first = "" if run.admission else " First the operator is admitted, and PyTorch is timed."
+            say(args, f"Run {run.pk}: {run.name} on {settings.target}.{first}", {"run": run.pk}, run.state)
             followed.append(progress.Progress(args, run, after=0))
             progress.follow(followed, wait_for_agents=not args.no_wait)
     except RunnerError as error:

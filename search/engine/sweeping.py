@@ -58,7 +58,7 @@ def extend_leases() -> None:
 
 
 def adopt(run_ids: Collection[int] | None = None) -> None:
-    """Makes this process the host of the work that has no living one: all, or its own runs' and these runs'."""
+    """Takes over the work that has no living host: all of it, or that of these runs and its own."""
     runs = Run.objects.filter(state__in=ACTIVE_RUN_STATES, provenance=Provenance.LOCAL).exclude(
         host=hosts.current()
     )
