@@ -19,14 +19,8 @@ _BAD_DATABASE_URL = (
 _ADDRESS = re.compile(r"https?://([a-z0-9.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?")
 
 # Daphne gives each request a thread, and a worker has one for each call, so they share a few connections.
-# A pool retries ever more slowly, so it is made to give up soon and start afresh.
-_POOL = {
-    "min_size": 1,
-    "max_size": 16,
-    "timeout": 20,
-    "reconnect_timeout": 1,
-    "reconnect_failed": lambda pool: pool.check(),
-}
+# The timeouts are short because a pool retries ever more slowly; kernelweb.database.base asks again instead.
+_POOL = {"min_size": 1, "max_size": 16, "timeout": 2, "reconnect_timeout": 1}
 
 
 def data_dir() -> Path:

@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def running(adopt: set[int] | None = None) -> Iterator[None]:
-    """With no shared broker it takes over these runs, if they have no living host; with None, all such work."""
+    """With no shared broker it takes over these runs, if their host is dead; with None, all such work."""
     stopping = threading.Event()
     thread = threading.Thread(target=_sweep_until, args=(stopping, adopt), name="sweep", daemon=True)
     thread.start()

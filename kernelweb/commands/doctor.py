@@ -65,7 +65,7 @@ def _database() -> Finding:
             "Start PostgreSQL, and check the host, database, user and password in KERNELWEB_DATABASE_URL."
         )
         if connection.vendor == "sqlite":
-            remedy = "Check the file's permissions and the disk, or run `kernelweb database restore` in a new folder."
+            remedy = "Check the file's permissions and the disk, or restore a backup in a new folder."
         return Finding("database", Health.FAILED, f"{name}: {' '.join(str(error).split())}", remedy)
     if executor.migration_plan(executor.loader.graph.leaf_nodes()):
         message = f"{name}: it is new, or from an earlier release"

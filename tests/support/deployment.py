@@ -72,7 +72,7 @@ class Deployment:
         return self.start("web", "kernelweb", "web", "--port", self.port)
 
     def start_worker(self, *options, name="worker"):
-        return self.start(name, "celery", "--quiet", "-A", "kernelweb.celery", "worker", *options)
+        return self.start(name, "celery", "-A", "kernelweb.celery", "worker", *options)
 
     def start_sweep(self):
         return self.start("sweep", "kernelweb", "sweep")
