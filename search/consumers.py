@@ -6,6 +6,7 @@ import logging
 import re
 import time
 from collections import defaultdict
+from collections.abc import Awaitable, Iterable
 from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qs
@@ -34,6 +35,11 @@ CLOSE_LOGGED_OUT = 4401
 CLOSE_TRY_AGAIN = 4503
 
 
+async def _each(sends: Iterable[Awaitable[None]]) -> None:
+    """A send to a socket that is closing raises, which must not hold up the others."""
+    await asyncio.gather(*sends, return_exceptions=True)
+
+
 class Feed:
     """Reads one run's events once for all the sockets of this process that follow it."""
 
@@ -53,8 +59,7 @@ class Feed:
                 await self._deliver()
             except Exception as error:  # The database may be restarting. Clients resume by themselves.
                 logger.warning("could not read the events of run %s: %s", self.run_id, error)
-                for socket in list(self.sockets):
-                    await socket.close(CLOSE_TRY_AGAIN)
+                await _each(socket.close(CLOSE_TRY_AGAIN) for socket in self.sockets)
 
     async def _deliver(self) -> None:
         places = defaultdict(list)
@@ -62,8 +67,7 @@ class Feed:
             places[socket.after].append(socket)
         for after, sockets in places.items():
             text, number = await database_sync_to_async(self._read)(after)
-            for socket in sockets:
-                await socket.offer(text, number)
+            await _each(socket.offer(text, number) for socket in sockets)
             if number > after:
                 self.wake.set()  # There may be more than one message holds.
 

@@ -12,7 +12,7 @@ from gpu_runner.contracts import Verdict
 from gpu_runner.families import Family
 from search.models import Branch, BranchStatus
 from search.review import State
-from search.templatetags.figures import over, sentence, times
+from search.templatetags.figures import over, times
 from search.views import nodes, source
 
 register = template.Library()
@@ -70,9 +70,9 @@ def code(text: str, language: str, element_id: str) -> SafeString:
 
 
 @register.filter
-def prose(message: str) -> SafeString:
-    """One of the engine's sentences, in which commands stand in backticks."""
-    return mark_safe(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(sentence(message))))
+def prose(text: str) -> SafeString:
+    """Escaped, with what stands in backticks set as code, as models and the engine's messages mean it."""
+    return mark_safe(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text)))
 
 
 @register.filter

@@ -123,6 +123,21 @@ async def test_a_database_that_fails_tells_clients_to_try_again(web, run, monkey
         assert await closing_code(socket) == consumers.CLOSE_TRY_AGAIN
 
 
+@pytest.mark.asyncio
+async def test_a_socket_that_cannot_be_written_to_does_not_disturb_the_others(web, run):
+    async def broken(text):
+        raise ConnectionError
+
+    async with following(web, run, run.last_event) as dying:
+        await dying.receive_json_from(WAIT_S)
+        (consumer,) = consumers._feeds[run.pk].sockets
+        consumer.send = broken
+        async with following(web, run, run.last_event) as healthy:
+            for act in (engine.pause, engine.resume):
+                changed = await sync_to_async(act)(run)
+                assert numbers(await updates_until(healthy, changed.last_event))[-1] == changed.last_event
+
+
 def test_only_the_dashboards_own_origin_may_open_a_socket(web, run, settings):
     settings.CSRF_TRUSTED_ORIGINS = ["https://kernels.example"]
     path = f"/ws/runs/{run.pk}/"

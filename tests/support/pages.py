@@ -1,5 +1,6 @@
 """Reads pages as a person would, and sends forms as a browser would."""
 
+from functools import cache
 from html.parser import HTMLParser
 
 from django import forms
@@ -48,13 +49,18 @@ def defaults_of(form):
     return sent
 
 
-def routes(patterns=None, arguments=()):
+@cache
+def routes():
     """The name of every route of the dashboard, with the names of its arguments."""
+    return _routes(get_resolver("search.urls").url_patterns, ())
+
+
+def _routes(patterns, arguments):
     found = {}
-    for pattern in get_resolver("search.urls").url_patterns if patterns is None else patterns:
+    for pattern in patterns:
         names = (*arguments, *pattern.pattern.regex.groupindex)
         if isinstance(pattern, URLResolver):
-            found |= routes(pattern.url_patterns, names)
+            found |= _routes(pattern.url_patterns, names)
         else:
             found[pattern.name] = names
     return found
