@@ -7,7 +7,7 @@ requires = [
   "conv1_weight_dim1 == x_dim1", "conv1_weight_dim2 == 11", "conv1_weight_dim3 == 11",
   "out_dim2 == (x_dim2 - 7) // 4 + 1", "out_dim3 == (x_dim3 - 7) // 4 + 1",
 ]
-tune = { BLOCKS_PER_SM = [3, 4] }
+tune = { BLOCKS_PER_SM = [4, 3] }
 
 [define]
 FILTERS = 32

@@ -10,7 +10,7 @@ requires = [
   "x_dim1 == 3", "x_dim3 % 4 == 0", "x_dim3 <= 224", "x_dim2 <= 65536", "out_dim1 % FILTERS == 0",
   "x_dim0 * out_dim2 >= 2",
 ]
-tune = { STAGED = [1, 0], BATCH = [2, 1, 3], STAGGER = [1, 0] }
+tune = { BATCH = [2, 3], STAGED = [1, 0] }
 
 [define]
 FILTERS = 96
@@ -339,8 +339,6 @@ convolve(const float* __restrict__ x, const char* __restrict__ packed, const flo
   barrier_wait(weights_barrier, 0);
   ring.wait(0);
   ring.wait(1);
-  // The second warpgroup starts late, so that the two do not leave the tensor cores idle at the same time.
-  if (STAGGER && group == 1) asm volatile("bar.sync 3, 256;" ::: "memory");
 
 #pragma unroll 1
   for (int index = 0; index + 2 < ring.count; index++) {
@@ -352,7 +350,6 @@ convolve(const float* __restrict__ x, const char* __restrict__ packed, const flo
       continue;
     }
     start_row(d, ring, index, min(pair, (WIDTH - 1) / 8), weights);
-    if (STAGGER && group == 0 && index == 0) asm volatile("bar.arrive 3, 256;" ::: "memory");
     wgmma_wait<0>();
     pin(d);
     sync_group(group);

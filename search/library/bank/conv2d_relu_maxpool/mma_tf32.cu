@@ -8,14 +8,14 @@ requires = [
   "out_dim2 == (x_dim2 - 15) // 8 + 1", "out_dim3 == (x_dim3 - 15) // 8 + 1",
   "x_dim1 == 3", "x_dim3 % 4 == 0", "x_dim3 <= 224", "x_dim2 <= 65536", "out_dim1 % FILTERS == 0",
 ]
-tune = { AHEAD = [8, 4, 12], BLOCKS_PER_SM = [2, 4] }
+tune = { AHEAD = [12, 8, 4] }
 
 [define]
 FILTERS = 96
 STEPS = 23
 SLICES = "out_dim1 // FILTERS"
 IMAGE_TILES = "out_dim2 + 1"
-BLOCKS = "min(cdiv(BLOCKS_PER_SM * SM_COUNT, SLICES), x_dim0 * IMAGE_TILES)"
+BLOCKS = "min(cdiv(2 * SM_COUNT, SLICES), x_dim0 * IMAGE_TILES)"
 
 [workspace]
 packed = { dtype = "int32", shape = ["SLICES", "STEPS", "FILTERS", 16] }

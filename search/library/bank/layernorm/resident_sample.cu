@@ -4,7 +4,7 @@
 // precision: fp32
 /* plan
 requires = ["ln_weight_numel % 4 == 0", "VECTORS <= 20"]
-tune = { PREFETCH = [4, 0, 8], AHEAD = [4, 2] }
+tune = { PREFETCH = [0, 4], AHEAD = [4, 2] }
 
 [define]
 THREADS = 512

@@ -5,7 +5,7 @@
 /* plan
 arch = ["sm_90a"]
 requires = ["ln_weight_numel % 4 == 0", "VECTORS <= 16"]
-tune = { PREFETCH = [8, 4, 6, 10, 12, 16] }
+tune = { PREFETCH = [4, 8, 0] }
 
 [define]
 THREADS = 512

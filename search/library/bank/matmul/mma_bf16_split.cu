@@ -4,7 +4,7 @@
 // precision: fp32
 /* plan
 requires = ["max(A_dim0, A_dim1, B_dim1) <= 16000000"]
-tune = { TILE_N = [128, 256], BAND = [16, 8] }
+tune = { TILE_N = [128, 256], BAND = [8, 16] }
 
 [define]
 TILE_M = 128

@@ -4,7 +4,7 @@
 // precision: fp32
 /* plan
 requires = ["max(A_dim0, A_dim1, B_dim1) <= 2000000000"]
-tune = { THREADS = [256, 128], DEPTH = [8, 16] }
+tune = { THREADS = [128, 256], DEPTH = [8, 16] }
 define = { TILE = 128, TILES_N = "cdiv(B_dim1, TILE)" }
 
 [[launch]]

@@ -5,7 +5,7 @@
 /* plan
 arch = ["sm_90a"]
 requires = ["x_dim1 % 4 == 0", "VECTORS <= 16"]
-tune = { CLUSTER = [8, 4], THREADS = [256, 512, 128] }
+tune = { CLUSTER = [8, 4], THREADS = [128, 256, 512] }
 define = { VECTORS = "cdiv(x_dim1, 4 * CLUSTER * THREADS)" }
 
 [[launch]]
@@ -48,7 +48,7 @@ softmax(const float4* __restrict__ x, float4* __restrict__ out) {
   float4 v[VECTORS];
 #pragma unroll
   for (int i = 0; i < VECTORS; i++)
-    v[i] = WHOLE || column + i * THREADS < ROW ? __ldcs(x + first + i * THREADS) : make_float4(none, none, none, none);
+    v[i] = WHOLE || column + i * THREADS < ROW ? x[first + i * THREADS] : make_float4(none, none, none, none);
 
   float top = LOWEST, sum = 0.f;
 #pragma unroll
@@ -74,5 +74,5 @@ softmax(const float4* __restrict__ x, float4* __restrict__ out) {
 #pragma unroll
   for (int i = 0; i < VECTORS; i++)
     if (WHOLE || column + i * THREADS < ROW)
-      __stcs(out + first + i * THREADS, make_float4(v[i].x * scale, v[i].y * scale, v[i].z * scale, v[i].w * scale));
+      out[first + i * THREADS] = make_float4(v[i].x * scale, v[i].y * scale, v[i].z * scale, v[i].w * scale);
 }

@@ -1,12 +1,13 @@
 // idea: One block keeps a whole row on its SM, up to 160 KB in registers and 96 KB in shared memory, so each element is
-//   read once and written once. Every store is followed at once by the load that takes its place from the next row.
+//   read once and written once. A block with a second row loads it bit by bit, as its stores make room.
 // category: memory
 // precision: fp32
 /* plan
 requires = ["x_dim1 % 4 == 0", "x_dim1 <= 65536"]
-tune = { THREADS = [512, 1024], ROWS_PER_BLOCK = [1, 2, 4] }
+tune = { THREADS = [512, 1024], STREAMING = [0, 1] }
 
 [define]
+ROWS_PER_BLOCK = "THREADS // 512"
 BLOCKS = "cdiv(x_dim0, ROWS_PER_BLOCK)"
 VECTORS = "cdiv(x_dim1, 4 * THREADS)"
 IN_REGISTERS = "min(VECTORS, 10240 // THREADS)"
@@ -41,7 +42,7 @@ struct Share {
 
   __device__ void fetch(int i, const float4* row) {
     const float4* from = row + threadIdx.x + i * THREADS;
-    if (i < IN_REGISTERS) registers[i] = __ldcs(from);
+    if (i < IN_REGISTERS) registers[i] = STREAMING ? __ldcs(from) : *from;
     else
       asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"((unsigned)__cvta_generic_to_shared(&(*this)[i])),
                    "l"(from) : "memory");
@@ -91,8 +92,10 @@ softmax(const float4* __restrict__ x, float4* __restrict__ out) {
     for (int i = 0; i < VECTORS; i++) {
       if (!Share::has(i)) continue;
       const float4 v = share[i];
-      __stcs(out + size_t(row) * ROW + threadIdx.x + i * THREADS,
-             make_float4(v.x * scale, v.y * scale, v.z * scale, v.w * scale));
+      const float4 result = make_float4(v.x * scale, v.y * scale, v.z * scale, v.w * scale);
+      float4* to = out + size_t(row) * ROW + threadIdx.x + i * THREADS;
+      if (STREAMING) __stcs(to, result);
+      else *to = result;
       if (more) share.fetch(i, x + size_t(next) * ROW);
     }
     if (!more) break;
