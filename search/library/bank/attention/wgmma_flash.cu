@@ -201,9 +201,17 @@ struct Softmax {
 
   template <int COUNT> __device__ __forceinline__ void weigh(float (&scores)[COUNT]) {
 #pragma unroll
-    for (int i = 0; i < COUNT; i++) {
-      scores[i] = fast_exp2(fmaf(scores[i], SCALE_LOG2, -shift[i / 2 % 2]));
-      total[i / 2 % 2] += scores[i];
+    for (int i = 0; i < COUNT; i++) scores[i] = fast_exp2(fmaf(scores[i], SCALE_LOG2, -shift[i / 2 % 2]));
+  }
+
+  // Adds the weights up as they were rounded, so that a row ruled by one key gives exactly that key's value. Fours
+  // are summed in fp16, two to an instruction, and the rest in fp32.
+  __device__ __forceinline__ void tally(const u32 (&weights)[32]) {
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+      const __half2* pairs = reinterpret_cast<const __half2*>(weights) + i / 2 * 8 + i % 2;
+      const float2 sum = __half22float2((pairs[0] + pairs[2]) + (pairs[4] + pairs[6]));
+      total[i % 2] += sum.x + sum.y;
     }
   }
 
@@ -280,6 +288,7 @@ DEVICE void attend(u32 shared, const CUtensorMap& out_map, int warp, int lane) {
   const auto round_weights = [&] {  // a result's layout is also that of the next product's first operand
 #pragma unroll
     for (int i = 0; i < 32; i++) weights[i] = pack(scores[2 * i], scores[2 * i + 1]);
+    softmax.tally(weights);
   };
   const auto take_queries = [&] {
     barrier_wait(shared + QUERIES_FULL, queries_phase);

@@ -1,11 +1,11 @@
 // idea: Both layers and the LayerNorm in one pass: the hidden values go from one wgmma to the next in registers and
-//   never reach memory. The weights do not fit in shared memory, so TMA streams them, multicast to a cluster.
+//   never reach memory. The weights do not fit in shared memory, so TMA streams them from L2 through a ring.
 // category: memory
 // precision: fp16
 /* plan
 arch = ["sm_90a"]
 requires = ["fc1_weight_dim1 == 128", "fc2_weight_dim0 == 128", "fc1_weight_dim0 % 128 == 0", "fc1_weight_dim0 <= 8192"]
-tune = { CLUSTER = [2, 1, 4], TAKE_TURNS = [1, 0] }
+tune = { CLUSTER = [1, 2], TAKE_TURNS = [1, 0] }
 
 [define]
 JOBS = "cdiv(x_numel // 128, 128 * CLUSTER)"

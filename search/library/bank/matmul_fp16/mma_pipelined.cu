@@ -5,7 +5,7 @@
 /* plan
 requires = ["A_dim0 % 128 == 0", "B_dim1 % TILE_N == 0", "A_dim1 % TILE_K == 0", "A_numel == A_dim0 * A_dim1",
             "max(A_dim1, B_dim1) <= 4194304"]
-tune = { TILE_N = [128, 256], TILE_K = [64, 32] }
+tune = { TILE_N = [256, 128], TILE_K = [32, 64] }
 define = { THREADS = "TILE_N", STAGE_BYTES = "(128 + TILE_N) * TILE_K * 2", STAGES = "min(4, 101376 // STAGE_BYTES)" }
 
 [[launch]]
@@ -106,8 +106,11 @@ matmul(const __half* __restrict__ A, const __half* __restrict__ B, __half* __res
   const int height = min(BAND, TILES_M - top);
   const long long row = (top + within % height) * TILE_M, column = within / height * TILE_N;
 
-  const auto fetch_step = [&](int step, u32 stage) {
+  // A step's copies start in two bursts, which leaves shared memory freer for ldmatrix than one would.
+  const auto fetch_a = [&](int step, u32 stage) {
     fetch<TILE_M, TILE_K>(stage, A + row * K + step * TILE_K, K, step < STEPS);
+  };
+  const auto fetch_b = [&](int step, u32 stage) {
     fetch<TILE_K, TILE_N>(stage + A_BYTES, B + step * TILE_K * N + column, N, step < STEPS);
     fetch_commit();
   };
@@ -121,9 +124,11 @@ matmul(const __half* __restrict__ A, const __half* __restrict__ B, __half* __res
   };
 
 #pragma unroll
-  for (int step = 0; step < STAGES; step++) fetch_step(step, shared + step * STAGE_BYTES);
-  fetch_wait<STAGES - 1>();
-  u32 stage = shared;
+  for (int step = 0; step < STAGES - 1; step++)
+    fetch_a(step, shared + step * STAGE_BYTES), fetch_b(step, shared + step * STAGE_BYTES);
+  u32 stage = shared, spent = shared + (STAGES - 1) * STAGE_BYTES;
+  fetch_a(STAGES - 1, spent);
+  fetch_wait<STAGES - 2>();
   load_slice(0, stage);
   float sums[4][32] = {};
 #pragma unroll 1
@@ -132,12 +137,13 @@ matmul(const __half* __restrict__ A, const __half* __restrict__ B, __half* __res
     for (int slice = 0; slice < SLICES; slice++) {
       if (slice < SLICES - 1) {
         load_slice(slice + 1, stage);
+        if (slice == 0) fetch_b(step + STAGES - 1, spent);
       } else {  // the stage's last slice is in registers, so its room can be refilled
         fetch_wait<STAGES - 2>();
-        const u32 spent = stage;
+        spent = stage;
         stage = stage == shared + (STAGES - 1) * STAGE_BYTES ? shared : stage + STAGE_BYTES;
         load_slice(0, stage);
-        fetch_step(step + STAGES, spent);
+        fetch_a(step + STAGES, spent);
       }
 #pragma unroll
       for (int i = 0; i < 16; i++) mma_16x16(sums[i / 4] + i % 4 * 8, a[slice % 2][i / 4], b[slice % 2][i % 4]);
