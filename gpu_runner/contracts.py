@@ -68,6 +68,7 @@ class Flag(StrEnum):
     """Something that a reviewer should know about a kernel that passed."""
 
     BEATS_FLOOR = "beats_floor"
+    NOISY = "noisy"
     SWALLOWS_NAN = "swallows_nan"
     SPINS_ON_BLOCKS = "spins_on_blocks"
     NOT_REPEATABLE = "not_repeatable"
@@ -84,6 +85,7 @@ class Flag(StrEnum):
 
 _FLAG_MEANINGS = {
     Flag.BEATS_FLOOR: "It is faster than the hardware's floor: it may skip work that PyTorch does.",
+    Flag.NOISY: "The device was busy, so the speed-up is against PyTorch's quickest call. Measure again.",
     Flag.SWALLOWS_NAN: "It returns numbers where PyTorch passes a NaN in the input on.",
     Flag.SPINS_ON_BLOCKS: "It seems to wait on other blocks without a cooperative launch, and may deadlock.",
     Flag.NOT_REPEATABLE: "Two calls on one input gave different bits: atomics, or a race.",

@@ -6,6 +6,7 @@ from gpu_runner.contracts import Admission, Flag, Timing, Verdict, VerdictStatus
 
 # The ceilings are measured too, so a kernel has beaten them only when it is well past.
 _BEATS_FLOOR = 1.15
+_NOISY = 1.5  # an interval's upper end over its lower
 
 
 def with_speed(
@@ -15,30 +16,33 @@ def with_speed(
     assert admission.floor and eager_ms
     time_ms, floor = verdict.timings[0].time_ms, admission.floor
     best = min(baselines, key=lambda timing: timing.time_ms)
-    speedup, share = best.time_ms / time_ms, floor.time_ms / time_ms
-    flags = [*verdict.flags, *([Flag.BEATS_FLOOR] if share > _BEATS_FLOOR else [])]
-    if not any(timing.name.startswith("compile") for timing in baselines):
-        flags.append(Flag.NO_COMPILED_BASELINE)
-    interval = "".join(
-        f", {c.outcome} ({c.low:.3g} to {c.high:.3g})" for c in verdict.comparisons if c.against == best.name
-    )
+    comparison = next((each for each in verdict.comparisons if each.against == best.name), None)
+    is_noisy = comparison is not None and comparison.high > _NOISY * comparison.low
+    # Whatever slowed the device down must not be credited to the kernel.
+    baseline_ms = min(best.samples_ms) if is_noisy else best.time_ms
+    speedup, share = baseline_ms / time_ms, floor.time_ms / time_ms
+    facts = {
+        Flag.NOISY: is_noisy,
+        Flag.BEATS_FLOOR: share > _BEATS_FLOOR,
+        Flag.NO_COMPILED_BASELINE: not any(timing.name.startswith("compile") for timing in baselines),
+    }
+    interval = f", {comparison.outcome} ({comparison.low:.3g} to {comparison.high:.3g})" if comparison else ""
     message = (
         f"{time_ms:.4g} ms: {speedup:.3g}× the fastest PyTorch in {admission.precision} "
-        f"({best.name}, {best.time_ms:.4g} ms){interval}; {share:.0%} of the floor, which {floor.bound} sets"
+        f"({best.name}, {baseline_ms:.4g} ms){interval}; {share:.0%} of the floor, which {floor.bound} sets"
     )
     figures = {
         "message": message,
-        "flags": flags,
         "time_ms": time_ms,
         "baseline": best.name,
-        "baseline_ms": best.time_ms,
+        "baseline_ms": baseline_ms,
         "speedup": speedup,
         "eager_ms": eager_ms,
         "speedup_eager": eager_ms / time_ms,
         "floor_share": share,
         "floor_bound": floor.bound,
     }
-    return verdict.model_copy(update=figures)
+    return flagged(verdict.model_copy(update=figures), *(flag for flag, holds in facts.items() if holds))
 
 
 def flagged(verdict: Verdict, *flags: Flag) -> Verdict:

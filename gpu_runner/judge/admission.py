@@ -175,7 +175,7 @@ class _Examiner:
                 self._dropped[family] = f"PyTorch fails on it: {describe_error(error).splitlines()[0]}"
             try:
                 self._bench.backend.synchronize()
-            except Exception:
+            except RuntimeError:
                 raise Lost(self._dropped[family], family) from None
         return None
 

@@ -83,7 +83,7 @@ def test_a_confirmation_is_timed_in_turns_with_the_incumbent_and_every_baseline(
     assert [timing.name for timing in verdict.timings] == ["kernel", "incumbent", "eager"]
     assert len({len(timing.samples_ms) for timing in verdict.timings}) == 1
     assert (verdict.comparisons[0].against, verdict.comparisons[0].outcome) == ("incumbent", "faster")
-    assert verdict.baseline_ms == verdict.timings[2].time_ms
+    assert verdict.baseline_ms == verdict.timings[2].time_ms or Flag.NOISY in verdict.flags
     assert verdict.sanitizer.message
 
 

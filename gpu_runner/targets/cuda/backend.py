@@ -130,7 +130,10 @@ class Backend:
         return float(self._end.time_since(self._start))
 
     def synchronize(self) -> None:
-        pycuda.Context.synchronize()
+        try:
+            pycuda.Context.synchronize()
+        except pycuda.Error as error:  # as torch reports a fault on the device
+            raise RuntimeError(str(error)) from None
 
     def enter_thread(self) -> None:
         checked(driver.cuCtxSetCurrent(self._context))

@@ -23,6 +23,8 @@ _OPTIONS = [
     "--target-processes",
     "all",
 ]
+# Without padding, a read just past one buffer lands in the next, and passes.
+_OWN_OPTIONS = {"memcheck": ["--padding", "4096"], "racecheck": []}
 _FAULTS = {
     "memcheck": re.compile(
         r"^=+ (Invalid |Misaligned |Out-of-range |Illegal |Stack overflow).*", re.MULTILINE
@@ -42,7 +44,9 @@ def sanitize(build: Build, signature: Signature, device: Device, samples: Path, 
         replays["racecheck"] = replays["memcheck"].model_copy(update={"resolved": few})
     with ThreadPoolExecutor() as pool:
         runs = {
-            check: pool.submit(watch, [tool, "--tool", check, *_OPTIONS], replay, samples, limits)
+            check: pool.submit(
+                watch, [tool, "--tool", check, *_OPTIONS, *_OWN_OPTIONS[check]], replay, samples, limits
+            )
             for check, replay in replays.items()
         }
     unfinished = {}
