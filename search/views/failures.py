@@ -52,5 +52,6 @@ def failures_of(run: Run) -> Failures:
 
 
 def _gist(status: str, message: str) -> str:
+    """The compiler's first error, or else the first sentence."""
     error = _COMPILER_ERROR.search(message) if status == BranchStatus.COMPILE_ERROR else None
-    return shorten(error[1] if error else message.strip().partition("\n")[0], 220)
+    return shorten(error[1] if error else re.split(r"\n|\. ", message.strip())[0], 220)

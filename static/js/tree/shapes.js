@@ -87,7 +87,7 @@ function idea(scene, box) {
   write(scene, marks.filter(Boolean).join(" · "), left, top + 12, "muted");
   if (box.folded) chips(scene, box, top + 12);
   context.font = font(12);
-  node.lines ??= wrap(context, node.text, box.width - 2 * PADDING, 3);
+  node.lines ??= wrap(context, node.text.replaceAll("`", ""), box.width - 2 * PADDING, 3);
   node.lines.forEach((line, index) => write(scene, line, left, top + 27 + index * 14.5, box.folded ? "muted" : "text"));
 }
 

@@ -90,7 +90,7 @@ def test_failures_that_differ_only_in_names_and_numbers_have_one_cause(run):
         (BranchStatus.COMPILE_ERROR, 'warning: unused\nkernel.cu(7): error: identifier "tid" is undefined'),
         (BranchStatus.COMPILE_ERROR, "kernel.cpp:3:1: error: expected ‘;’ before ‘}’ token"),
         (BranchStatus.WRONG, "on offset, out[3, 7] is nan where 1.5e-05 is expected"),
-        (BranchStatus.WRONG, "on offset, out[0] is 0.25 where 3 is expected"),
+        (BranchStatus.WRONG, "on offset, out[0] is 0.25 where 3 is expected. So small an error is rounding."),
         (BranchStatus.WRONG, "on offset, out[1] is -1.0 where 2.5 is expected"),
         (BranchStatus.WRONG, "on large, out[0] is inf where 1 is expected"),
     ]
