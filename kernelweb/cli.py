@@ -12,6 +12,7 @@ from django.db import DatabaseError
 
 from kernelweb.commands import COMMANDS, UsageError
 from kernelweb.database.migrating import migrate
+from search import storage
 from search.errors import Refused
 
 DATA_HELP = "the data folder (default: KERNELWEB_DATA, or ~/.local/share/kernelweb)"
@@ -28,7 +29,9 @@ def main(argv: list[str] | None = None) -> int:
         return _dispatch(rest)
     except (UsageError, Refused, ImproperlyConfigured) as error:
         return _fail("invalid", str(error), 2, as_json="--json" in rest)
-    except (DatabaseError, OSError) as error:
+    except DatabaseError as error:
+        return _fail("failed", storage.explain(error), 1, as_json="--json" in rest)
+    except OSError as error:
         return _fail("failed", f"{type(error).__name__}: {error}", 1, as_json="--json" in rest)
     except KeyboardInterrupt:
         return 130

@@ -11,6 +11,7 @@ CALL_TASK = "kernelweb.call_model"
 CALL_QUEUE = "kernelweb.models"
 
 app = celery_app(settings.BROKER_URL)
+app.set_default()  # or a pool's threads run tasks under Celery's own app, whose broker is another
 app.conf.update(
     task_routes={CALL_TASK: {"queue": CALL_QUEUE}},
     task_queues=[Queue(name, routing_key=name) for name in (ENGINE_QUEUE, CALL_QUEUE)],

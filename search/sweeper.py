@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from django.conf import settings
 from django.db import connection
 
-from search import broker
+from search import broker, storage
 from search.engine import sweeping
 from search.models import Run
 
@@ -39,7 +39,8 @@ def _sweep_until(stopping: threading.Event, adopt: set[int] | None) -> None:
                 sweeping.extend_leases()
             sweeping.sweep()
         except Exception as error:  # the database may be away or its disk full; the next sweep may work
-            logger.error("the sweep failed: %r", error)
+            if not storage.is_full(error):  # which has been said
+                logger.error("the sweep failed: %r", error)
             connection.close()
         stopping.wait(settings.SWEEP_S)
     connection.close()

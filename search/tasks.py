@@ -10,10 +10,17 @@ from search.engine.edit import let_go_of_connection
 
 __all__ = ["app"]
 
-app.task(name=CALL_TASK)(calls.call_model)
+_DATABASE_AWAY = (OperationalError, InterfaceError)  # the sweep says so, with no traceback
+
+app.task(name=CALL_TASK, throws=_DATABASE_AWAY)(calls.call_model)
 # A verdict cost GPU time, so it waits out a restart of the database.
-app.task(name=RUNNER_TASK, autoretry_for=(OperationalError, InterfaceError), retry_backoff=1, max_retries=8)(
-    runners.receive
-)
+app.task(
+    name=RUNNER_TASK,
+    throws=_DATABASE_AWAY,
+    autoretry_for=_DATABASE_AWAY,
+    retry_backoff=1,
+    retry_backoff_max=10,
+    max_retries=30,
+)(runners.receive)
 
 task_postrun.connect(lambda **details: let_go_of_connection(), weak=False)

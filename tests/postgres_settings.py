@@ -1,4 +1,4 @@
-"""The tests' settings, on a PostgreSQL of their own: pytest --ds tests.postgres_settings tests/search/engine"""
+"""The tests' settings, on a PostgreSQL of their own: pytest --ds tests.postgres_settings tests/search"""
 
 import atexit
 

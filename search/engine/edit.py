@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import TypeAlias
 
 from django.contrib.auth.models import User
-from django.db import connection, transaction
+from django.db import OperationalError, connection, transaction
 
+from search import storage
 from search.engine import events
 from search.models import Admission, Branch, Exchange, Idea, Round, Run
 from search.proposers import PROPOSERS, Proposer
@@ -81,8 +82,12 @@ def writing() -> Iterator[None]:
     # Inside a transaction this thread is the writer already, and must not wait for one that waits for it.
     queued = connection.vendor == "sqlite" and not connection.in_atomic_block
     turn: AbstractContextManager[object] = _sqlite_writer if queued else nullcontext()
-    with turn, transaction.atomic():
-        yield
+    try:
+        with turn, transaction.atomic():
+            yield
+    except OperationalError as error:
+        storage.note(error)
+        raise
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A deployment on real Redis and PostgreSQL, broken in mid-round. Each run must end as an unbroken one does."""
+"""A deployment on real Redis and PostgreSQL, broken in mid-round. A run must end as an unbroken one does."""
 
 import json
 import signal
