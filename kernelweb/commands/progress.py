@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from gpu_runner.report import describe
 from kernelweb.commands.actions import say
+from search import storage
 from search.engine import events, waiting
 from search.models import (
     BenchmarkResult,
@@ -50,11 +51,11 @@ class Progress:
             self._say(self.run.waiting_for)
         self._waiting_for = self.run.waiting_for
 
-    def conclude(self) -> None:
+    def conclude(self, *, interrupted: bool) -> None:
         """The last line: the run's status, its number of branches, and its best verdict."""
         run = self.run
         verdict = run.best.result.verdict if run.best and run.best.result else None
-        message = " ".join(filter(None, [_how_it_stands(run), _best(run)]))
+        message = " ".join(filter(None, [_how_it_stands(run, interrupted), _best(run)])) or run.state
         if not self._args.json:
             say(self._args, f"\nRun {run.pk}, {run.name}: {run.state}. {message}\n{_spent(run)}")
             return
@@ -115,6 +116,7 @@ class Progress:
 def follow(followed: list[Progress], *, wait_for_agents: bool) -> None:
     """Returns when no run is active, or those that are wait only for files or, if so told, for agents."""
     while True:
+        storage.raise_if_full()
         for progress in followed:
             progress.catch_up()
         active = [progress.run for progress in followed if progress.run.active]
@@ -129,12 +131,14 @@ def follow(followed: list[Progress], *, wait_for_agents: bool) -> None:
 def concluding(followed: list[Progress]) -> Iterator[None]:
     """Prints each run's last line, after Ctrl-C too."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupted = True
     try:
         yield
+        interrupted = False
     finally:
         for progress in followed:
             progress.catch_up()
-            progress.conclude()
+            progress.conclude(interrupted=interrupted)
 
 
 def exit_status(followed: list[Progress], *, may_wait: bool) -> int:
@@ -150,9 +154,9 @@ def _verdict(result: BenchmarkResult) -> str:
     return f"{'confirmed' if result.confirmed else 'screened'} at {result.time_ms:.4g} ms{speedup}"
 
 
-def _how_it_stands(run: Run) -> str:
+def _how_it_stands(run: Run, interrupted: bool) -> str:
     if run.active:
-        return run.waiting_for or "`kernelweb resume` carries on."
+        return "Interrupted: `kernelweb resume` carries on." if interrupted else run.waiting_for
     return (
         f"{run.reason} `kernelweb resume {run.pk}` carries on."
         if run.state == RunState.PAUSED

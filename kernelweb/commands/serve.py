@@ -25,19 +25,22 @@ def main(args: argparse.Namespace) -> int:
     listener = server.listen(args.host, args.port)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     link = server.address(listener) + accounts.owner_login_path()
+    leaving = threading.Event()
     with workers.working(adopt=None) as local:
         for target in [] if args.no_runner else dict.fromkeys([default_target(), Target.CPU]):
-            threading.Thread(target=_add_runner, args=(local, target), daemon=True).start()
+            threading.Thread(target=_add_runner, args=(local, target, leaving), daemon=True).start()
         server.run(listener, ready=lambda: _announce(link))
+        leaving.set()
     return 0
 
 
-def _add_runner(local: workers.Workers, target: Target) -> None:
+def _add_runner(local: workers.Workers, target: Target, leaving: threading.Event) -> None:
     """In a thread, since torch takes seconds to start and pages need not wait for it."""
     try:
         local.add_runner(Runner(target))
     except RunnerError as error:
-        logger.error("there is no %s runner: %s", target, error)
+        if not leaving.is_set():  # stopping ends a runner that is still starting
+            logger.error("there is no %s runner: %s", target, error)
     finally:
         connection.close()
 

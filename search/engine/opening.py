@@ -89,11 +89,14 @@ def _untried(edit: Edit) -> list[bank.BankKernel]:
 
 
 def _retunings(edit: Edit) -> list[tuple[Branch, Retuning]]:
+    report = edit.admission.report
+    assert report.signature and report.environment
+    device = report.environment.device
     return [
         (seed, retuning)
         for seed in (seeding.seeds(edit) if edit.round else [])
         if seed.kernel and seed.result and not _lost_to_its_seed(seed)
-        for retuning in retunings(seed.kernel.source, seed.result.params or {})
+        for retuning in retunings(seed.kernel.source, seed.result.params or {}, report.signature, device)
         if not _tried(edit, kernel_hash(retuning.source))
     ]
 

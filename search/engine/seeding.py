@@ -49,5 +49,6 @@ def _choose(edit: Edit, passing: QuerySet[Branch]) -> list[int]:
     columns = ("id", "time_ms", "round__number", "idea_id", "idea__category", "pinned")
     groups = (eligible[:_FASTEST], eligible.filter(round__in=rounds), passing.filter(pinned=True))
     candidates = {Candidate(*row) for group in groups for row in group.values_list(*columns)}
-    ranked = sorted(candidates, key=lambda each: (each.time_ms, each.id))
+    leader = run.best_id  # it may have won side by side, with a longer time on record
+    ranked = sorted(candidates, key=lambda each: (each.id != leader, each.time_ms, each.id))
     return [each.id for each in edit.strategy.seeds(ranked, edit.settings.seeds)]

@@ -102,7 +102,8 @@ def prune(node: Node, pruned: bool = True) -> Run:
         tree.cancel_branches(
             edit, edit.run.branches.filter(pruned=True, state__in=unstarted), "It was pruned."
         )
-        tree.choose_best(edit)
+        if not pruned or edit.run.best_id in {branch.pk for branch in branches}:
+            tree.choose_best(edit)
     return edit.run
 
 

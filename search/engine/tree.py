@@ -2,7 +2,7 @@
 
 from django.db.models import QuerySet
 
-from gpu_runner.contracts import Stage, VerdictStatus
+from gpu_runner.contracts import VerdictStatus
 from gpu_runner.plan import kernel_hash
 from search.engine.edit import Edit
 from search.library.bank import BankKernel
@@ -121,8 +121,22 @@ def record(edit: Edit, branch: Branch, result: BenchmarkResult) -> None:
         confirmed=result.confirmed,
         **({} if branch.status else spent),
     )
-    if result.stage == Stage.CONFIRM or branch.pk == run.best_id:
+    if branch.pk == run.best_id and not branch.confirmed:
         choose_best(edit)
+    elif branch.confirmed and not branch.pruned and (branch.pk == run.best_id or _beats(branch, run.best)):
+        run.best = branch
+
+
+def _beats(challenger: Branch, best: Branch | None) -> bool:
+    """A machine's speed drifts between confirmations, so timing the two side by side has the last word."""
+    result = challenger.result
+    if not best or not result:
+        return True
+    if result.job and result.job.incumbent_id == best.result_id:
+        for comparison in result.verdict.comparisons:
+            if comparison.against == "incumbent" and comparison.outcome != "same":
+                return comparison.outcome == "faster"
+    return (challenger.time_ms, challenger.pk) < (best.time_ms, best.pk)
 
 
 def passing(edit: Edit) -> QuerySet[Branch]:

@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from gpu_runner.plan import PlanError, parse_plan
+from gpu_runner.contracts import Device, Signature
+from gpu_runner.plan import Plan, PlanError, parse_plan, resolve
 from search.proposers.base import Proposer
 
 PROPOSER = Proposer(summary="No model is involved: the bank's kernels are tried and tuned.", prompts=False)
@@ -21,21 +22,31 @@ class Retuning:
     source: str
 
 
-def retunings(source: str, params: dict[str, int]) -> list[Retuning]:
+def retunings(source: str, params: dict[str, int], signature: Signature, device: Device) -> list[Retuning]:
     """For each tuning value that won at an end of its list, the kernel with the next values beyond it."""
     try:
-        tune = parse_plan(source).tune
+        plan = parse_plan(source)
     except PlanError:
         return []
     found = []
-    for name, offered in tune.items():
-        if name in params and (beyond := _beyond(offered, params[name])):
-            lists = {other: [value] for other, value in params.items()} | {name: beyond}
-            if retuned := _with_lists(source, lists):
-                values = " and ".join(map(str, beyond))
-                idea = f"{name} was best at {params[name]}, an end of its list: try {values}."
-                found.append(Retuning(idea, retuned))
+    for name, best in params.items():
+        beyond = _beyond(plan.tune.get(name, []), best)
+        allowed = [value for value in beyond if _allows(plan, params | {name: value}, signature, device)]
+        lists = {other: [value] for other, value in params.items()} | {name: allowed}
+        if allowed and (retuned := _with_lists(source, lists)):
+            idea = f"{name} was best at {best}, an end of its list: try {' and '.join(map(str, allowed))}."
+            found.append(Retuning(idea, retuned))
     return found
+
+
+def _allows(plan: Plan, params: dict[str, int], signature: Signature, device: Device) -> bool:
+    """Whether the plan's `requires` and the device's limits admit these values."""
+    offering = plan.model_copy(update={"tune": {name: [value] for name, value in params.items()}})
+    try:
+        resolve(offering, signature, device, params)
+    except PlanError:
+        return False
+    return True
 
 
 def _beyond(offered: list[int], best: int) -> list[int]:

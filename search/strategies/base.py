@@ -27,7 +27,7 @@ class Width:
 @dataclass(frozen=True)
 class Strategy:
     summary: str
-    # From the candidates, fastest first, and the most seeds that the run allows.
+    # From the candidates, best first, and the most seeds that the run allows.
     seeds: Callable[[list[Candidate], int], list[Candidate]]
     width: Callable[[Width], Width]  # from what the run's settings ask for
     feedback: bool = True  # whether a model learns how its kernels fared

@@ -2,7 +2,9 @@ import json
 
 import pytest
 
+from gpu_runner.contracts import Comparison
 from search import engine
+from search.engine.delivery import message_for
 from search.models import BranchState, BranchStatus, Origin, RunState
 from tests.support.kernels import fenced, kernel
 from tests.support.model import scripted_reply
@@ -57,6 +59,27 @@ def test_a_kernel_that_fails_its_confirmation_neither_leads_nor_seeds():
     assert run.branches.get(number=1).status == BranchStatus.WRONG
     assert run.best.kernel.source == honest
     assert list(run.rounds.get(number=2).seeds.all()) == [run.best]
+
+
+@pytest.mark.parametrize(
+    ("time_ms", "outcome", "wins"),
+    [(0.5, "slower", False), (1.5, "faster", True), (0.9, "same", True), (1.1, "same", False)],
+)
+def test_timing_side_by_side_with_the_best_outweighs_times_taken_apart(time_ms, outcome, wins):
+    run = admitted_run()
+    first = engine.submit_kernel(run, kernel(1))
+    run_jobs()
+    second = engine.submit_kernel(run, kernel(time_ms))
+    job = message_for(open_jobs().get())
+    result = ScriptedRunner().run(job)
+    result.verdicts[0].comparisons.append(
+        Comparison(against="incumbent", outcome=outcome, ratio=1, low=1, high=1)
+    )
+    engine.accept_result(result)
+    run.refresh_from_db()
+
+    assert job.incumbent.source == first.kernel.source
+    assert run.best == (second if wins else first)
 
 
 def test_a_failed_kernel_is_repaired_from_its_verdict_a_bounded_number_of_times():

@@ -13,10 +13,11 @@ from search.library.computation import Computation, builtin_computations, rename
 from search.models import Admission, Category
 from search.proposers.bank import retunings
 from tests.support.kernels import kernel
-from tests.support.runner import ScriptedRunner
+from tests.support.runner import CPU, L40S, ScriptedRunner
 from tests.support.runs import finished_run, launch
 
 pytestmark = pytest.mark.django_db
+OUT_ONLY = Signature(buffers=[Buffer(name="out", role="output", dtype="float32", shape=[512])])
 
 
 def admission_of(operations, *buffers, dtype="float32"):
@@ -130,4 +131,19 @@ def test_an_approved_kernel_joins_the_bank_and_leaves_it_again():
 def test_a_size_that_won_at_an_end_of_its_list_is_taken_further(params, lists):
     source = kernel().replace("[[launch]]", "tune = { SIZE = [128, 64, 256], MODE = [0, 1] }\n[[launch]]")
 
-    assert [parse_plan(each.source).tune for each in retunings(source, params)] == lists
+    assert [parse_plan(each.source).tune for each in retunings(source, params, OUT_ONLY, CPU)] == lists
+
+
+@pytest.mark.parametrize(
+    ("limit", "block"),
+    [
+        ('requires = ["out_numel % SIZE == 0"]', "32"),
+        ('define = { N = "1 // (512 // SIZE)" }', "32"),
+        ("", "2 * SIZE"),
+    ],
+)
+def test_values_that_the_plan_or_the_device_refuses_are_not_offered(limit, block):
+    plan = f'{limit}\ntune = {{ SIZE = [128, 256] }}\n[[launch]]\ngrid = [1]\nblock = ["{block}"]'
+    [offered] = retunings(kernel().replace("[[launch]]", plan), {"SIZE": 256}, OUT_ONLY, L40S)
+
+    assert parse_plan(offered.source).tune == {"SIZE": [512]} and offered.idea.endswith("try 512.")
