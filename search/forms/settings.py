@@ -90,10 +90,8 @@ class BudgetForm(Form):
         except ValidationError as invalid:
             for error in invalid.errors():
                 name = str(error["loc"][0])
-                share = name == "floor_share"
-                self.refuse(
-                    name, "Give 1 to 100." if share else error["msg"].replace("Input should", "This should")
-                )
+                message = error["msg"].replace("Input should", "This should")
+                self.refuse(name, "Give 1 to 100." if name == "floor_share" else message)
 
 
 class SettingsForm(BudgetForm):

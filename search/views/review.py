@@ -8,7 +8,7 @@ from django.shortcuts import get_object_or_404, render
 from django.utils.http import content_disposition_header
 
 from gpu_runner.operator_source import settable
-from search import accounts, export, review
+from search import accounts, engine, export, review
 from search.errors import Refused
 from search.models import Branch
 from search.text import count
@@ -41,6 +41,7 @@ def kernel(request: Request, pk: int) -> HttpResponse:
         "branch": branch,
         "run": branch.run,
         "standing": standing,
+        "waits_for": engine.job_waits_for(standing.job) if standing.job else "",
         "result": result,
         "verdict": result.verdict if result else None,
         "distributions": charts.distributions(result.verdict) if result else [],

@@ -54,6 +54,13 @@ def test_a_stale_approval_says_why_and_one_action_checks_it_again(web, approved)
     assert "stale" not in text_of(web.get(url("reviews")))
 
 
+def test_a_measurement_says_what_it_waits_for_and_why_it_gave_no_verdict(web, approved):
+    web.post(url("try_shapes", approved.pk), {"sizes": "dim=128"})
+    assert "Waiting for a cpu runner" in text_of(web.get(url("review", approved.pk)))
+    run_jobs(ScriptedRunner(admission_status="too_large"))
+    assert "gave no verdict. The operator was not admitted" in text_of(web.get(url("review", approved.pk)))
+
+
 def test_one_further_shape_can_be_revoked_by_itself(web, approved):
     web.post(url("try_shapes", approved.pk), {"sizes": "dim=128\r\n\r\ndim=256, batch_size=8\r\n"})
     run_jobs()
