@@ -81,6 +81,8 @@ class Progress:
         data = event.data
         if event.kind == EventKind.ROUND and data["state"] != "closed" and self._new("round", data["id"]):
             self._say(f"Round {data['number']}" if data["number"] else "Starting kernels", event="round")
+        elif event.kind == EventKind.ROUND and data["note"] and self._new("note", data["id"]):
+            self._say(f"  {data['note']}", event="round")
         elif event.kind == EventKind.IDEA and self._new("idea", data["id"]):
             idea = Idea.objects.get(pk=data["id"])
             facts = ", ".join(filter(None, [idea.category, f"on {idea.parent}" if idea.parent else ""]))

@@ -23,15 +23,23 @@ def create_for_broker(edit: Edit) -> None:
     due = _due(edit)
     if not any(due.values()):
         return
-    runners = Runner.objects.online().filter(environment_key=edit.admission.environment_key).count()
-    out = Job.objects.filter(run=edit.run, state__in=OPEN_JOB_STATES).count()
-    free = _JOBS_A_RUNNER * max(runners, 1) - out
+    free = _free_places(edit)
     for kind, waiting in due.items():
         branches = _affordable(edit, kind, waiting[: max(free, 0) * MAX_KERNELS_A_JOB])
         size = math.ceil(len(branches) / free) if branches else 1
         for start in range(0, len(branches), size):
             _create(edit, kind, branches[start : start + size])
             free -= 1
+
+
+def _free_places(edit: Edit) -> int:
+    """Of this run's share of the queue. A run that is alone has all the runners."""
+    key = edit.admission.environment_key
+    runners = Runner.objects.online().filter(environment_key=key).count()
+    out = Job.objects.filter(environment_key=key, transport=Transport.BROKER, state__in=OPEN_JOB_STATES)
+    owners = list(out.exclude(run=None).values_list("run", flat=True))
+    share = math.ceil(max(runners, 1) / len({*owners, edit.run.pk}))
+    return _JOBS_A_RUNNER * share - owners.count(edit.run.pk)
 
 
 def create_for_files(edit: Edit) -> None:

@@ -14,6 +14,8 @@ import psutil
 import redis
 
 WAIT_S = 120
+# So that nothing is left running when the tests themselves are killed.
+_DIES_WITH_US = ["setpriv", "--pdeathsig", "KILL"] if shutil.which("setpriv") else []
 
 
 def wait_until(condition, what, timeout_s=WAIT_S):
@@ -49,7 +51,7 @@ class Process:
     """Can be started again after it has ended. All its output goes to one file."""
 
     def __init__(self, command, log_path, **options):
-        self.command = [str(word) for word in command]
+        self.command = [*_DIES_WITH_US, *map(str, command)]
         self.log_path = log_path
         self.options = options
         self.popen = None
