@@ -73,8 +73,7 @@ def report(findings: Iterable[Finding], *, as_json: bool) -> int:
 def check_host(target: Target | None) -> Iterator[Finding]:
     """What only the other target needs is a warning."""
     cuda = [_driver(), _nvrtc(), _pycuda()]
-    has_gpu = cuda[0].status is Health.OK or Path("/dev/nvidiactl").exists()
-    target = target or (Target.CUDA if has_gpu else Target.CPU)
+    target = target or (Target.CUDA if _has_gpu() else Target.CPU)
     needs = {Target.CUDA: cuda, Target.CPU: [_cpu_compiler()]}
     for each, findings in needs.items():
         for finding in findings:
@@ -99,6 +98,14 @@ def check_broker(url: str) -> Finding:
         remedy = "Start Redis, and check the host, port and password in KERNELWEB_REDIS_URL."
         return Finding("broker", Health.FAILED, f"{place}: {cause}", remedy)
     return Finding("broker", Health.OK, f"Redis answers at {place}")
+
+
+def _has_gpu() -> bool:
+    """Even one that cannot be used, since that is what has to be mended."""
+    try:
+        return Path("/dev/nvidiactl").exists() or bool(driver.first_gpu())
+    except RunnerError:
+        return False
 
 
 def _driver() -> Finding:

@@ -96,10 +96,10 @@ def _endpoints() -> list[Finding]:
     unset = Finding(
         "model", Health.WARNING, "no endpoint is set, so only the bank and agents propose", remedy
     )
-    return [_endpoint(each) for each in found] or [unset]
+    return [check_endpoint(each) for each in found] or [unset]
 
 
-def _endpoint(endpoint: Endpoint) -> Finding:
+def check_endpoint(endpoint: Endpoint) -> Finding:
     """Asks for the list of models, which costs nothing."""
     name, key = f"{endpoint.name} ({endpoint.host})", endpoint.key()
     mend_key = f"Put its key in {endpoint.api_key_env or 'a variable, and name that as its api_key_env'}."
