@@ -71,6 +71,7 @@ class Flag(StrEnum):
     NOISY = "noisy"
     SWALLOWS_NAN = "swallows_nan"
     SPINS_ON_BLOCKS = "spins_on_blocks"
+    POSSIBLE_RACE = "possible_race"
     NOT_REPEATABLE = "not_repeatable"
     VARIANT_FAILED = "variant_failed"
     NOT_SANITIZED = "not_sanitized"
@@ -88,6 +89,7 @@ _FLAG_MEANINGS = {
     Flag.NOISY: "The device was busy, so the speed-up is against PyTorch's quickest call. Measure again.",
     Flag.SWALLOWS_NAN: "It returns numbers where PyTorch passes a NaN in the input on.",
     Flag.SPINS_ON_BLOCKS: "It seems to wait on other blocks without a cooperative launch, and may deadlock.",
+    Flag.POSSIBLE_RACE: "racecheck reports a race, as it also does for some sound uses of mbarriers.",
     Flag.NOT_REPEATABLE: "Two calls on one input gave different bits: atomics, or a race.",
     Flag.VARIANT_FAILED: "It fails with some of its other tuning values.",
     Flag.NOT_SANITIZED: "compute-sanitizer did not run to its end.",

@@ -29,7 +29,7 @@ from gpu_runner.plan import PlanError, kernel_hash, parse_plan, resolve, variant
 from gpu_runner.steps import INCUMBENT_STEP, variant_of
 from gpu_runner.targets.cuda.profiler import profile
 from gpu_runner.targets.cuda.sanitizer import sanitize
-from gpu_runner.verdicts import failed, flagged
+from gpu_runner.verdicts import flagged, with_sanitizer
 
 _MOST_LOST_VARIANTS = 3
 _FAULTY = (VerdictStatus.WRONG, VerdictStatus.CRASHED, VerdictStatus.TIMEOUT)
@@ -169,12 +169,10 @@ class Judging:
                 update={"sanitizer": sanitizer, "profile": digest if with_profile else None}
             )
         sanitizer = sanitize(build, signature, device, samples, self.limits)
-        verdict = verdict.model_copy(update={"sanitizer": sanitizer})
-        if sanitizer.status == "errors":
-            return failed(verdict, VerdictStatus.WRONG, f"compute-sanitizer's {sanitizer.message}")
-        if with_profile:
-            verdict = verdict.model_copy(update={"profile": profile(build, signature, samples, self.limits)})
-        return verdict if sanitizer.status == "clean" else flagged(verdict, Flag.NOT_SANITIZED)
+        verdict = with_sanitizer(verdict, sanitizer, build.facts.uses_mbarriers)
+        if with_profile and verdict.status is VerdictStatus.OK:
+            return verdict.model_copy(update={"profile": profile(build, signature, samples, self.limits)})
+        return verdict
 
     def _described(self, verdict: Verdict, build: Build) -> Verdict:
         """Adds what is known of a kernel without running it."""

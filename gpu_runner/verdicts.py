@@ -1,8 +1,8 @@
-"""Puts a passing kernel's time beside PyTorch's and the floor, in figures and in words."""
+"""Completes a passing verdict: its time beside PyTorch's and the floor, and what the sanitizer found."""
 
 from collections.abc import Sequence
 
-from gpu_runner.contracts import Admission, Flag, Timing, Verdict, VerdictStatus
+from gpu_runner.contracts import Admission, Flag, Sanitizer, Timing, Verdict, VerdictStatus
 
 # The ceilings are measured too, so a kernel has beaten them only when it is well past.
 _BEATS_FLOOR = 1.15
@@ -49,7 +49,18 @@ def flagged(verdict: Verdict, *flags: Flag) -> Verdict:
     return verdict.model_copy(update={"flags": list(dict.fromkeys([*verdict.flags, *flags]))})
 
 
-def failed(verdict: Verdict, status: VerdictStatus, message: str) -> Verdict:
-    """A kernel that has failed keeps its evidence, but no figure that could be quoted."""
-    evidence = {"stage", "params", "errors", "resources", "sanitizer"}
-    return Verdict(status=status, message=message, **{name: getattr(verdict, name) for name in evidence})
+def with_sanitizer(verdict: Verdict, sanitizer: Sanitizer, uses_mbarriers: bool) -> Verdict:
+    verdict = verdict.model_copy(update={"sanitizer": sanitizer})
+    if sanitizer.status != "errors":
+        return verdict if sanitizer.status == "clean" else flagged(verdict, Flag.NOT_SANITIZED)
+    # racecheck does not follow order through a warp's barrier to the one lane that arrives for it, which is
+    # how pipelines are written. So there its word counts only if the answer also moves.
+    if (
+        sanitizer.message.startswith("racecheck")
+        and uses_mbarriers
+        and Flag.NOT_REPEATABLE not in verdict.flags
+    ):
+        return flagged(verdict, Flag.POSSIBLE_RACE)
+    # It keeps its evidence, but no figure that could be quoted.
+    evidence = {name: getattr(verdict, name) for name in ("params", "errors", "resources", "sanitizer")}
+    return Verdict(status=VerdictStatus.WRONG, message=f"compute-sanitizer's {sanitizer.message}", **evidence)

@@ -23,6 +23,7 @@ class Facts(Record):
 
     resources: list[Resources] = []
     polling_kernels: list[str] = []  # the functions that wait in a loop on global memory
+    uses_mbarriers: bool = False
 
 
 class Compiler(Protocol):

@@ -50,6 +50,7 @@ def test_the_whole_of_a_modern_gpu_compiles(name, arch):
     built = build(kernel_file(name), nominal_device(arch))
     assert built.binary.read_bytes().startswith(b"\x7fELF")
     assert built.resources[0].registers > 0
+    assert built.facts.uses_mbarriers == (arch == "sm_90")
 
 
 def test_spills_and_shared_memory_are_reported():

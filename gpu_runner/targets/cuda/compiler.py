@@ -56,7 +56,9 @@ class Compiler:
         inspection.check_launches(ptx, resolved)
         inspection.refuse_hidden_state(ptx)
         return Facts(
-            resources=_resources(run.output, resolved), polling_kernels=inspection.polling_kernels(ptx)
+            resources=_resources(run.output, resolved),
+            polling_kernels=inspection.polling_kernels(ptx),
+            uses_mbarriers="mbarrier.arrive" in ptx,
         )
 
 
