@@ -16,7 +16,7 @@ run: $(VENV)/.installed
 	$(BIN)/kernelweb serve --data "$(DATA)" --port $(PORT)
 
 test: lint
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

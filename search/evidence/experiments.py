@@ -45,7 +45,7 @@ def launch_experiment(
         # Repeat by repeat, so that no arm has the runners to itself first.
         for repeat in range(1, repeats + 1):
             for operator, arm, arm_settings in cells:
-                run_name = f"{name}: {operator.name[:30]}, {arm.name} #{repeat}"
+                run_name = f"{operator.name[:30]}, {arm.name}" + (f", repeat {repeat}" if repeats > 1 else "")
                 run = engine.launch(operator, arm_settings, name=run_name, user=user)
                 ExperimentRun.objects.create(experiment=experiment, run=run, arm=arm.name)
     return experiment

@@ -47,10 +47,10 @@ export class Camera {
     this.y = place(bounds.top, bounds.bottom, box?.y ?? 0, MARGIN.top, this.height - MARGIN.bottom);
   }
 
-  /** Uses empty space on the left to show what is cut off on the right. */
+  /** Uses empty space on the left to show what is cut off on the right, and centres a tree that then fits. */
   takeUpSlack({ left, right }) {
     const [empty, cutOff] = [this.x + left * this.scale - MARGIN.x, this.x + right * this.scale - this.width + MARGIN.x];
-    this.x -= Math.max(0, Math.min(empty, cutOff));
+    if (cutOff > 0) this.x -= Math.max(0, Math.min(empty, (empty + cutOff) / 2));
   }
 
   /** Moves no further than it takes to have the box on screen. */
