@@ -35,6 +35,7 @@ MAX_MEMORY_RATIO = 1.1
 _FORM = {"proposer": "openai", "code_models": "fake-model", "use_bank": ""}
 
 Figures = dict[str, Any]
+Arrivals = list[tuple[int, float]]  # each event's number, and the time at which a socket got it
 
 
 def main() -> int:
@@ -55,7 +56,7 @@ def main() -> int:
         with _deployed() as bench:
             figures = {"part": name, **parts[name](bench, args)}
         met &= figures["target_met"]
-        lines = "".join(f"{key:28}{value}\n" for key, value in figures.items())
+        lines = "".join(f"{key:30}{value}\n" for key, value in figures.items())
         print(json.dumps(figures) if args.json else lines, flush=True)
     return 0 if met else 1
 
@@ -124,20 +125,35 @@ def _crowd(bench: Bench, args: argparse.Namespace) -> Figures:
             done.touch()
         times_ms = browsing.result()
     last_events = dict(bench.site.query("SELECT id, last_event FROM search_run"))
-    broken = sum(numbers != list(range(1, last_events[run] + 1)) for run, numbers in received)
+    broken = sum(
+        [number for number, _ in got] != list(range(1, last_events[run] + 1)) for run, got in received
+    )
     finished = bench.value(f"count(*) FROM search_run WHERE state = 'finished' AND id >= {runs[0]}")
     p95_ms = statistics.quantiles(times_ms, n=20)[-1]
     return {
         "runs_finished": finished,
         "branches": bench.value(f"count(*) FROM search_branch WHERE run_id >= {runs[0]}"),
         "sockets": len(received),
-        "events_received": sum(len(numbers) for _, numbers in received),
+        "events_received": sum(len(got) for _, got in received),
+        "event_delay_p95_ms": round(statistics.quantiles(_delays_ms(bench, received), n=20)[-1]),
         "sockets_with_lost_events": broken,
         "pages": len(times_ms),
         "page_median_ms": round(statistics.median(times_ms)),
         "page_p95_ms": round(p95_ms),
         "target_met": finished == RUNS and not broken and p95_ms <= MAX_PAGE_P95_MS,
     }
+
+
+def _delays_ms(bench: Bench, received: list[tuple[int, Arrivals]]) -> list[float]:
+    """From its making to its arrival, for each event that was made while the socket was open."""
+    rows = bench.site.query("SELECT run_id, number, created_at FROM search_event")
+    made = {(run, number): moment.timestamp() for run, number, moment in rows}
+    return [
+        1000 * (arrived - made[run, number])
+        for run, got in received
+        for number, arrived in got
+        if made[run, number] > got[0][1]
+    ]
 
 
 def _browse(url: str, headers: dict[str, str], runs: list[int], done: Path) -> list[float]:
@@ -156,8 +172,8 @@ def _browse(url: str, headers: dict[str, str], runs: list[int], done: Path) -> l
     return times_ms
 
 
-async def _follow_all(bench: Bench, runs: list[int]) -> list[tuple[int, list[int]]]:
-    """Opens a socket for each, lets the model answer, and returns the numbers of the events that each got."""
+async def _follow_all(bench: Bench, runs: list[int]) -> list[tuple[int, Arrivals]]:
+    """Opens a socket for each, lets the model answer, and returns the events that each got."""
     url = bench.site.url
     options = {
         "origin": url,
@@ -172,15 +188,15 @@ async def _follow_all(bench: Bench, runs: list[int]) -> list[tuple[int, list[int
         return list(zip(runs, await asyncio.gather(*map(_follow, sockets)), strict=True))
 
 
-async def _follow(socket: ClientConnection) -> list[int]:
-    numbers: list[int] = []
+async def _follow(socket: ClientConnection) -> Arrivals:
+    arrivals: Arrivals = []
     while True:
         events = json.loads(await socket.recv())["events"]
-        numbers += [event["number"] for event in events]
+        arrivals += [(event["number"], time.time()) for event in events]
         if any(
             each["kind"] == "run" and each["data"]["state"] not in ("admitting", "running") for each in events
         ):
-            return numbers
+            return arrivals
 
 
 def _scaling(bench: Bench, args: argparse.Namespace) -> Figures:
@@ -188,24 +204,21 @@ def _scaling(bench: Bench, args: argparse.Namespace) -> Figures:
     bench.answering.set()
     bench.have_runners(1, args.job_s)
     bench.launch(RUNS, rounds=1000, ideas=8, branches=4)
-    jobs, verdicts = [], []
+    rates = []
     for count in (1, RUNNERS):
         bench.have_runners(count, args.job_s)
-        time.sleep(10 * args.job_s)  # for the first replies, and for the jobs that were cut for fewer runners
+        time.sleep(10 * args.job_s)  # until the first replies are in, and every runner has a job
         since = bench.value("max(ended_at) FROM search_job")
         time.sleep(args.window_s)
-        ended = f"FROM search_job j WHERE ended_at > '{since}'"
-        kernels = "(SELECT count(*) FROM search_benchmarkresult WHERE job_id = j.id)"
-        [(last, done, judged)] = bench.site.query(f"SELECT max(ended_at), count(*), sum({kernels}) {ended}")
-        jobs.append(done / (last - since).total_seconds())
-        verdicts.append(int(judged) / (last - since).total_seconds())
+        [(last, jobs)] = bench.site.query(
+            f"SELECT max(ended_at), count(*) FROM search_job WHERE ended_at > '{since}'"
+        )
+        rates.append(jobs / (last - since).total_seconds())
     return {
-        "one_runner_jobs_per_s": round(jobs[0], 3),
-        "eight_runners_jobs_per_s": round(jobs[1], 3),
-        "scaling": round(jobs[1] / jobs[0], 2),
-        "one_runner_verdicts_per_s": round(verdicts[0], 2),
-        "eight_runners_verdicts_per_s": round(verdicts[1], 2),
-        "target_met": jobs[1] / jobs[0] >= MIN_SCALING,
+        "one_runner_jobs_per_s": round(rates[0], 3),
+        "eight_runners_jobs_per_s": round(rates[1], 3),
+        "scaling": round(rates[1] / rates[0], 2),
+        "target_met": rates[1] / rates[0] >= MIN_SCALING,
     }
 
 

@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 _POSTGRES_DISK_FULL = "53100"
 _REMEMBERED_S = 30
 
-_full: tuple[float, OperationalError] | None = None
+_full: tuple[float, Exception] | None = None
 
 
 def is_full(error: BaseException) -> bool:
@@ -33,7 +33,7 @@ def explain(error: Exception) -> str:
     return f"the disk under {place} is full or failing ({cause}). What was stored is safe: free some space"
 
 
-def note(error: OperationalError) -> None:
+def note(error: Exception) -> None:
     """Many threads meet a full disk at once, so it is logged only now and then."""
     global _full
     if is_full(error) and not _recent():
@@ -47,7 +47,7 @@ def raise_if_full() -> None:
         raise error
 
 
-def _recent() -> OperationalError | None:
+def _recent() -> Exception | None:
     return _full[1] if _full and time.monotonic() - _full[0] < _REMEMBERED_S else None
 
 

@@ -39,7 +39,9 @@ def _sweep_until(stopping: threading.Event, adopt: set[int] | None) -> None:
                 sweeping.extend_leases()
             sweeping.sweep()
         except Exception as error:  # the database may be away or its disk full; the next sweep may work
-            if not storage.is_full(error):  # which has been said
+            if storage.is_full(error):
+                storage.note(error)
+            else:
                 logger.error("the sweep failed: %r", error)
             connection.close()
         stopping.wait(settings.SWEEP_S)

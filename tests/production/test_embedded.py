@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 from pathlib import Path
+from urllib.error import HTTPError
 
 import psutil
 import pytest
@@ -63,9 +64,9 @@ def search_to_mid_round(site, script, **variables):
     return search
 
 
-def serve(site, module=SCRIPTED):
+def serve(site, **variables):
     """Returns the process and its owner."""
-    server = site.start("serve", module, "serve", "--port", site.port)
+    server = site.start("serve", SCRIPTED, "serve", "--port", site.port, **variables)
     server.wait_for_output("/login/link/")
     owner = Visitor(site.url)
     owner.get(server.output.partition(site.url)[2].split()[0])
@@ -128,19 +129,42 @@ def test_processes_on_one_data_folder_do_no_work_twice(site, script, check_end):
     assert len(jobs) == len(set(jobs))
 
 
-def test_a_full_disk_is_named_and_leaves_a_database_that_opens(site, script, check_end, shared_library):
-    flag = site.folder / "full"
-    preload = {"LD_PRELOAD": shared_library("full_disk.cpp", "full.so"), "FULL_FOLDER": site.data}
-    variables = {name: str(value) for name, value in (preload | {"FULL_FLAG": flag}).items()}
-    search = search_to_mid_round(site, script, **variables)
-    site.query("PRAGMA wal_checkpoint(TRUNCATE)")  # or the log has room to spare
-    flag.touch()
+@pytest.fixture
+def disk(site, shared_library):
+    """The variables of a process whose disk can be filled."""
+    library = shared_library("full_disk.cpp", "full.so")
+    return {"LD_PRELOAD": str(library), "FULL_FOLDER": str(site.data), "FULL_FLAG": str(site.folder / "full")}
+
+
+def fill(site):
+    wait_until(
+        lambda: site.query("PRAGMA wal_checkpoint(TRUNCATE)") == [(0, 0, 0)], "a log with no room to spare"
+    )
+    (site.folder / "full").touch()
+
+
+def test_serve_names_a_full_disk_and_loses_nothing_once_there_is_room(site, script, check_end, disk):
+    server, owner = serve(site, **disk)
+    with OpenPage(owner, owner.launch(**FORM)) as page:
+        script.wait_for_mid_round(site)
+        fill(site)
+        script.release()
+        server.wait_for_output("is full")
+        with pytest.raises(HTTPError, match="503") as refusal:
+            owner.launch(**FORM)
+        assert "disk is full" in refusal.value.read().decode()
+        (site.folder / "full").unlink()
+        page.wait_for_the_end()
+    check_end(may_ask_again=False)
+    assert site.query("SELECT max(attempts) FROM search_job") == [(1,)] and "Traceback" not in server.output
+
+
+def test_a_search_names_a_full_disk_and_leaves_a_database_that_opens(site, script, check_end, disk):
+    search = search_to_mid_round(site, script, **disk)
+    fill(site)
     script.release()
     assert search.wait() == 1 and "Traceback" not in search.output
     assert last_line(search)["status"] == "failed" and "disk under" in last_line(search)["message"]
-
-    refused = site.call("kernelweb", "user", "add", "ada", "--no-password", **variables)
-    assert refused.returncode == 1 and "full" in refused.stderr and "Traceback" not in refused.stderr
     assert site.query("PRAGMA integrity_check") == [("ok",)]
     assert site.start("resume", SCRIPTED, "resume").wait() == 0
     check_end()
