@@ -1,6 +1,7 @@
 """How jobs and results travel: as JSON on a broker, or in files. Free of torch and of Django."""
 
 import os
+import ssl
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
@@ -70,6 +71,8 @@ def celery_app(broker_url: str) -> Celery:
         broker_connection_max_retries=None,
         broker_transport_options={"socket_timeout": 30, "socket_connect_timeout": 5, "max_retries": 1},
     )
+    if broker_url.startswith("rediss:"):  # left alone, kombu would trust any certificate
+        app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
     return app
 
 

@@ -1,6 +1,7 @@
 """The doctor and the claim on a GPU, with a stand-in for NVIDIA's driver."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -9,7 +10,7 @@ from kernelweb.commands.doctor import check_endpoint
 from search.proposers.endpoints import Endpoint
 from tests.support import endpoint as fake
 from tests.support.deployment import Deployment
-from tests.support.services import Redis, free_port
+from tests.support.services import Process, Redis, free_port
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +61,26 @@ def test_an_endpoint_that_answers_amiss_is_told_apart(monkeypatch, response, sta
     with fake.FakeEndpoint() as model:
         finding = check_endpoint(Endpoint(name="mine", base_url=model.url, api_key_env="MY_KEY"))
     assert finding.status == status and remedy in finding.remedy
+
+
+def test_a_broker_behind_tls_has_to_show_a_certificate_that_is_trusted(tmp_path):
+    port = free_port()
+    subject = "-subj /CN=localhost -addext subjectAltName=DNS:localhost"
+    make = f"openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out own.pem {subject}"
+    subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
+    options = (
+        f"--port 0 --tls-port {port} --tls-cert-file own.pem --tls-key-file key.pem --tls-auth-clients no"
+    )
+    redis = Process(
+        f"redis-server --bind 127.0.0.1 {options}".split(), tmp_path / "log", cwd=tmp_path
+    ).start()
+    try:
+        redis.wait_for_output("Ready to accept")
+        url = f"rediss://localhost:{port}/0"
+        assert "certificate verify failed" in doctor.check_broker(url).message
+        assert doctor.check_broker(f"{url}?ssl_ca_certs={tmp_path}/own.pem").status == "ok"
+    finally:
+        redis.kill()
 
 
 def test_a_host_that_cannot_confine_is_told_what_that_costs(monkeypatch):
