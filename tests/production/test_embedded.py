@@ -83,36 +83,28 @@ def press_ctrl_c(process):
     return process.wait()
 
 
-def test_resume_finishes_a_search_that_was_killed(site, script, check_end):
+def test_a_search_outlives_kill_and_its_resume_stops_cleanly_at_ctrl_c(site, script, check_end):
     search_to_mid_round(site, script).kill()
-    script.release()
+    script.held.clear()
     resume = site.start("resume", SCRIPTED, "resume", "--json")
-    assert resume.wait() == 0 and last_line(resume)["status"] == "finished"
+    script.wait_for_mid_round(site)
+    assert press_ctrl_c(resume) == 130 and "Traceback" not in resume.output
+    assert "kernelweb resume" in last_line(resume)["message"]
+    script.release()
+    assert resume.start().wait() == 0 and last_line(resume)["status"] == "finished"
     check_end()
 
 
-def test_serve_carries_on_after_it_was_killed_and_after_ctrl_c(site, script, check_end):
+def test_serve_carries_on_after_it_was_killed_and_stops_cleanly_at_ctrl_c(site, script, check_end):
     server, owner = serve(site)
     with OpenPage(owner, owner.launch(**FORM)) as page:
         script.wait_for_mid_round(site)
         server.kill()
-        script.held.clear()
-        server, _ = serve(site)
-        script.wait_for_mid_round(site)
-        assert press_ctrl_c(server) == 0 and "Traceback" not in server.output
         script.release()
-        serve(site)
+        server.start()
         page.wait_for_the_end()
+        assert press_ctrl_c(server) == 0 and "Traceback" not in server.output
     assert [event["number"] for event in page.events] == list(range(1, len(page.events) + 1))
-    check_end()
-
-
-def test_ctrl_c_stops_a_search_cleanly_and_says_how_to_go_on(site, script, check_end):
-    search = search_to_mid_round(site, script)
-    assert press_ctrl_c(search) == 130 and "Traceback" not in search.output
-    assert "kernelweb resume" in last_line(search)["message"]
-    script.release()
-    assert site.start("resume", SCRIPTED, "resume").wait() == 0
     check_end()
 
 

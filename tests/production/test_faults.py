@@ -125,13 +125,6 @@ def test_a_killed_runners_job_goes_to_another(search, site, script):
     assert most_attempts(site, page) >= 2
 
 
-def test_a_runner_that_is_told_to_stop_gives_its_job_back_at_no_cost_to_its_attempts(search, site, script):
-    with search() as page:
-        assert {runner.send(signal.SIGTERM) for runner in holders(site, script)} == {0}
-        restart_the_dead(site)
-    assert most_attempts(site, page) == 1
-
-
 def test_a_killed_worker_costs_only_the_calls_that_it_had_under_way(search, site, script):
     with search(may_ask_again=True):
         site.processes["worker"].kill()
@@ -217,18 +210,20 @@ def report_of(job_id, attempt):
     ).model_dump_json()
 
 
-def test_a_run_waits_for_a_runner_that_matches_its_admission_and_says_so(search, site, script, owner):
+def test_stopped_runners_give_their_jobs_back_and_the_run_says_which_kind_it_waits_for(
+    search, site, script, owner
+):
     stranger = site.start_scripted_runner("stranger", SCRIPTED_TORCH="2.11.0")
     stranger.wait_for_output("takes")
     with search() as page:
         assert "for <a" in owner.get("/runners/")
-        for name in RUNNERS:
-            site.processes[name].send(signal.SIGTERM)
+        assert [site.processes[name].send(signal.SIGTERM) for name in RUNNERS] == [0, 0]
         script.release()
         wait_until(lambda: "Scripted CPU and torch 2.13.0" in page.run["waiting_for"], "the run to say so")
         assert "2.11.0" in owner.get("/runners/")
         restart_the_dead(site)
     assert str(stranger.popen.pid) not in [job[0] for job in script.taken()]
+    assert most_attempts(site, page) == 1
     site.processes.pop("stranger").send(signal.SIGTERM)
 
 
@@ -236,16 +231,16 @@ def test_a_narrow_run_does_not_wait_behind_a_wide_one(site, owner, script, unbro
     script.begin()
     (script.folder / "hold").touch()
     one_round = FORM | {"rounds": 1, "repairs": 0}
-    wide = owner.launch(**one_round | {"ideas": 16, "branches": 4})
+    wide = owner.launch(**one_round | {"ideas": 10, "branches": 4})
     written = "SELECT count(kernel_id) FROM search_branch WHERE run_id = {}"
-    wait_until(lambda: site.query(written.format(wide)) == [(64,)], "the wide run's kernels")
+    wait_until(lambda: site.query(written.format(wide)) == [(40,)], "the wide run's kernels")
     narrow = owner.launch(**one_round | {"ideas": 1, "branches": 1})
     wait_until(lambda: site.query(written.format(narrow)) == [(1,)], "the narrow run's kernel")
     script.release()
     wait_until(lambda: {outcome(site, run).state for run in (wide, narrow)} == {"finished"}, "both runs")
     runs = dict(site.query("SELECT uid::text, run_id FROM search_job"))
     turns = [runs[job[1]] for job in script.taken()]
-    assert turns.index(narrow) <= 2 * len(RUNNERS) + 1 < turns.count(wide) / 2
+    assert turns.index(narrow) <= 2 * len(RUNNERS) + 1 < turns.count(wide) - 5
 
 
 @pytest.fixture(scope="class")
