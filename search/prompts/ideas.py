@@ -9,7 +9,7 @@ from search.models import Category
 from search.prompts.replies import Unusable, final_answer, split_blocks
 from search.text import shorten, storable
 
-MAX_IDEA_CHARS = 2000
+MAX_IDEA_CHARS = 6000  # a whole design, with its layouts, runs to about 3,000
 _MAX_JSON_STARTS = 200
 _REPEAT_OVERLAP = 0.85
 

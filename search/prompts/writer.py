@@ -17,7 +17,13 @@ from search.text import cut_middle, shorten
 _FOLDER = Path(__file__).parent
 _ENGINE = Engine(dirs=[str(_FOLDER / "templates")], builtins=["search.prompts.filters"])
 _THREADS_PER_SM = {75: 1024, 86: 1536, 87: 1536, 89: 1536, 120: 1536, 121: 1536}
-_KERNEL_FAULTS = (Flag.SWALLOWS_NAN, Flag.SPINS_ON_BLOCKS, Flag.NOT_REPEATABLE, Flag.VARIANT_FAILED)
+_KERNEL_FAULTS = (
+    Flag.SWALLOWS_NAN,
+    Flag.SPINS_ON_BLOCKS,
+    Flag.POSSIBLE_RACE,
+    Flag.NOT_REPEATABLE,
+    Flag.VARIANT_FAILED,
+)
 _RETRY_CHARS = 500  # kept free for the note on a retry
 _ASKING_CHARS = 2000  # kept free for a template's own words
 

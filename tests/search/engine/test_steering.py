@@ -123,7 +123,7 @@ def test_a_refused_action_leaves_an_ended_run_as_it_was():
     other = finished_run(rounds=1)
     for action in (
         lambda: engine.add_idea(run, " "),
-        lambda: engine.add_idea(run, "x" * 5000),
+        lambda: engine.add_idea(run, "x" * 6001),
         lambda: engine.add_idea(run, "An idea.", category="magic"),
         lambda: engine.add_idea(run, "An idea.", parent=other.best),
         lambda: engine.add_idea(run, "An idea.", bank_kernel="matmul/row_updates.cpp"),

@@ -148,3 +148,9 @@ def test_the_parsers_raise_only_their_own_error():
         for parse in (ideas_in, kernel_in):
             with suppress(Unusable):
                 assert parse(reply)
+
+
+def test_a_whole_design_reaches_its_implementer_uncut():
+    design = "Stage the tile in shared memory. " * 110 + "Then store it."
+    [idea] = ideas_in(json.dumps([{"category": "memory", "idea": design}]))
+    assert idea.text == design
