@@ -1,7 +1,7 @@
 """The Celery app, and the messages that the engine sends through it."""
 
 from django.conf import settings
-from kombu import Queue
+from kombu.entity import Queue
 
 from gpu_runner.contracts import Job
 from gpu_runner.messages import ENGINE_QUEUE, UNREACHABLE, celery_app, job_queue
