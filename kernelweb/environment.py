@@ -20,7 +20,7 @@ _ADDRESS = re.compile(r"https?://([a-z0-9.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?")
 
 # Daphne gives each request a thread, and a worker has one for each call, so they share a few connections.
 # The timeouts are short because a pool retries ever more slowly; kernelweb.database.base asks again instead.
-_POOL = {"min_size": 1, "max_size": 16, "timeout": 2, "reconnect_timeout": 1}
+_POOL = {"min_size": 1, "max_size": 16, "timeout": 0.5, "reconnect_timeout": 0.5}
 
 
 def data_dir() -> Path:

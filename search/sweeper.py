@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from django.conf import settings
-from django.db import connection
+from django.db import InterfaceError, OperationalError, connection
 
 from search import broker, storage
 from search.engine import sweeping
@@ -39,6 +39,8 @@ def _sweep_until(stopping: threading.Event, adopt: set[int] | None) -> None:
                 sweeping.extend_leases()
             sweeping.sweep()
         except Exception as error:  # the database may be away or its disk full; the next sweep may work
+            # A transaction raises only once it has a new connection, so the whole outage may be over by now.
+            outage.away |= isinstance(error, OperationalError | InterfaceError)
             if storage.is_full(error):
                 storage.note(error)
             else:
@@ -52,12 +54,12 @@ class _Outage:
     """While the database or the broker is away, the living cannot renew their leases either."""
 
     def __init__(self) -> None:
-        self._away = True  # for all that a new process knows
+        self.away = True  # for all that a new process knows
 
     def was_seen(self) -> bool:
         """Now, or at the last look. Raises if the database is away."""
-        was_away, self._away = self._away, True
+        was_away, self.away = self.away, True
         asked = time.monotonic()
         Run.objects.exists()  # the pool may wait an outage out, and raise nothing
-        self._away = not broker.answers()
-        return was_away or self._away or time.monotonic() - asked > settings.LEASE_S / 4
+        self.away = not broker.answers()
+        return was_away or self.away or time.monotonic() - asked > settings.LEASE_S / 4

@@ -48,8 +48,8 @@ def sweep() -> None:
 
 
 def extend_leases() -> None:
-    """After an outage, gives all who hold work the time to say that they live."""
-    until = timezone.now() + timedelta(seconds=settings.LEASE_S)
+    """After an outage, gives all who hold work one lease to connect again, and one to say that they live."""
+    until = timezone.now() + timedelta(seconds=2 * settings.LEASE_S)
     for held in (
         Job.objects.filter(state=JobState.RUNNING),
         Exchange.objects.filter(state=ExchangeState.CLAIMED),
