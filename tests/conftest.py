@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -10,6 +11,8 @@ os.environ.setdefault("GPU_RUNNER_TORCH_COMPILE", "0")
 os.environ.setdefault("GPU_RUNNER_CONFIRM_S", "0.2")
 # Tests share the cores, and a thread that spins would starve the one that it waits for.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# A shell's background job ignores Ctrl-C, and so would the processes that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
