@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from gpu_runner.report import describe
 from kernelweb.commands.actions import say
 from search import storage
-from search.engine import events, waiting
+from search.engine import advancing, events
 from search.models import (
     BenchmarkResult,
     Branch,
@@ -122,7 +122,7 @@ def follow(followed: list[Progress], *, wait_for_agents: bool) -> None:
         for progress in followed:
             progress.catch_up()
         active = [progress.run for progress in followed if progress.run.active]
-        if not any(waiting.has_work_here(run, agents_too=wait_for_agents) for run in active):
+        if not any(advancing.has_work_here(run, agents_too=wait_for_agents) for run in active):
             return
         for progress in followed:
             progress.show_waiting()

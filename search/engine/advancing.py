@@ -27,6 +27,16 @@ def advance_unless_queued(run_id: int) -> None:
             del _queued[run_id]
 
 
+def has_work_here(run: Run, *, agents_too: bool) -> bool:
+    """Whether the run could move with no trip of files, and, unless `agents_too`, with no agent's answer."""
+    if agents_too and run.settings.transport == Transport.BROKER:
+        return run.active
+    with editing(run.pk) as edit:  # so as to see no step half done
+        if not waiting.is_busy_here(edit):
+            move(edit)  # a verdict may be stored, and the step that follows from it not yet taken
+        return waiting.is_busy_here(edit)
+
+
 def move(edit: Edit) -> None:
     run = edit.run
     if run.elsewhere:

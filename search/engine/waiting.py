@@ -1,7 +1,7 @@
 """Says, in a sentence, what work is waiting for when that is something outside the engine."""
 
 from search.engine import tree
-from search.engine.edit import Edit, editing
+from search.engine.edit import Edit
 from search.models import Admission, Branch, BranchState, Exchange, ExchangeState, Job, Run, Runner, Transport
 from search.models.choices import UNCONFIRMED_BRANCH_STATES
 from search.text import count
@@ -25,17 +25,15 @@ def of_run(edit: Edit) -> str:
     return " ".join(filter(None, [_prompts(edit), _kernels(edit)]))
 
 
-def has_work_here(run: Run, *, agents_too: bool) -> bool:
-    """Whether the run could move with no trip of files, and, unless `agents_too`, with no agent's answer."""
-    if agents_too and run.settings.transport == Transport.BROKER:
-        return run.active
-    with editing(run.pk) as edit:  # so as to see no step half done
-        if not edit.run.active:
-            return False
-        if edit.settings.transport == Transport.BROKER:
-            return not (edit.proposer.outside and edit.run.admission_id) or _has_kernels(run)
-        states = [ExchangeState.ANSWERED, *([] if edit.proposer.outside else tree.UNANSWERED)]
-        return Exchange.objects.filter(run=run, state__in=states).exists()
+def is_busy_here(edit: Edit) -> bool:
+    """Whether work is under way that needs neither a trip of files nor an agent's answer."""
+    run = edit.run
+    if not run.active:
+        return False
+    if edit.settings.transport == Transport.BROKER:
+        return not (edit.proposer.outside and run.admission_id) or _has_kernels(run)
+    states = [ExchangeState.ANSWERED, *([] if edit.proposer.outside else tree.UNANSWERED)]
+    return Exchange.objects.filter(run=run, state__in=states).exists()
 
 
 def _has_kernels(run: Run) -> bool:

@@ -1,9 +1,10 @@
 import pytest
 
 from search import engine
+from search.engine import advancing, results
 from search.errors import Conflict, Refused
 from tests.support.model import ideas_reply
-from tests.support.runs import admitted_run
+from tests.support.runs import admitted_run, answer_prompts, run_jobs
 
 pytestmark = pytest.mark.django_db
 IDEAS = ideas_reply(2, 1)
@@ -90,3 +91,15 @@ def test_an_endpoints_prompts_are_not_for_agents(endpoint):
     assert not engine.open_prompts().exists()
     with pytest.raises(Conflict):
         engine.answer_prompt(run.exchanges.get(), IDEAS)
+
+
+def test_a_command_does_not_leave_between_a_verdict_and_the_step_that_follows(monkeypatch):
+    run = admitted_run(rounds=1)
+    while answer_prompts():
+        pass
+    monkeypatch.setattr(results, "advance_unless_queued", lambda run_id: None)
+    while run_jobs():
+        advancing.has_work_here(run, agents_too=False)
+
+    run.refresh_from_db()
+    assert run.state == "finished"
