@@ -94,11 +94,9 @@ def test_an_endpoints_prompts_are_not_for_agents(endpoint):
 
 
 def test_a_command_does_not_leave_between_a_verdict_and_the_step_that_follows(monkeypatch):
-    run = admitted_run(rounds=1)
-    while answer_prompts():
-        pass
+    run = admitted_run(rounds=1, ideas=1, branches=1)
     monkeypatch.setattr(results, "advance_unless_queued", lambda run_id: None)
-    while run_jobs():
+    while answer_prompts() + run_jobs():
         advancing.has_work_here(run, agents_too=False)
 
     run.refresh_from_db()
