@@ -6,6 +6,7 @@ import platform
 import re
 from functools import cached_property
 from pathlib import Path
+from threading import get_native_id
 from time import perf_counter, sleep
 
 import psutil
@@ -19,7 +20,7 @@ from gpu_runner.targets.backend import Action
 from gpu_runner.targets.cpu.sandbox import Sandbox, SharedMemory, can_confine
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-_SETTLE_S = 0.003
+_IDLE_POLL_S, _IDLE_POLLS = 0.001, 200
 _FEATURES = ("sse4_2", "avx", "avx2", "fma", "f16c", "avx512f", "avx512_bf16", "amx_tile", "asimd", "sve")
 
 
@@ -66,7 +67,7 @@ class Backend:
     def time_call(self, name: str, prepare: Action, call: Action, collect: Action) -> float:
         prepare()
         self._filler.add_(1)  # a plain fill could bypass the cache that it is meant to empty
-        sleep(_SETTLE_S)  # torch's threads spin for a while, on cores that the kernel is about to need
+        _wait_until_idle()
         start = perf_counter()
         call()
         time_ms = (perf_counter() - start) * 1e3
@@ -91,6 +92,18 @@ class Backend:
             2 * 768**3 / _best_s(lambda: matrix @ matrix),
             2 * 4 * 32 * 32 * weight.numel() / _best_s(lambda: torch.conv2d(image, weight)),
         )
+
+
+def _wait_until_idle() -> None:
+    """torch's threads spin for milliseconds after their work, on cores that the next call will need."""
+    others = [
+        task / "stat" for task in Path("/proc/self/task").iterdir() if task.name != str(get_native_id())
+    ]
+    for _ in range(_IDLE_POLLS):
+        with contextlib.suppress(OSError):  # a thread has ended
+            if all(stat.read_text().rpartition(")")[2].split()[0] != "R" for stat in others):
+                return
+        sleep(_IDLE_POLL_S)
 
 
 def _best_s(action: Action) -> float:
