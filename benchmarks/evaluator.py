@@ -83,6 +83,7 @@ def alone(runner: Runner) -> Iterator[Line]:
 def together(runner: Runner, candidates: int = 32) -> Iterator[Line]:
     admitted = Admitted(runner, operator("softmax"))
     ours_s = seconds(admitted.passing, [cold("softmax") for _ in range(candidates)])
+    yield {"part": "together", "candidates": candidates, "screens_s": ours_s}  # the baseline takes minutes
     usual_s = seconds(usual_harness, admitted, [cold("softmax") for _ in range(candidates)])
     yield {"part": "together", "candidates": candidates, **rates(ours_s / candidates, usual_s / candidates)}
 

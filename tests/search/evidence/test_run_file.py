@@ -257,3 +257,12 @@ def test_recorded_runs_are_imported_once_and_a_bad_one_is_passed_over(run, tmp_p
     assert (recorded.provenance, recorded.admission.device) == (Provenance.RECORDED, "Scripted CPU")
     assert "a.run.jsonl.xz" in caplog.text
     assert evidence.import_recorded(tmp_path) == []
+
+
+def test_the_runs_that_ship_open_whole_on_the_built_in_operator():
+    branching, sequential = evidence.import_recorded()
+
+    assert (branching.branches.count(), sequential.branches.count()) == (32, 4)
+    assert branching.best.result.verdict.device == "NVIDIA H200"
+    assert branching.tokens_estimated
+    assert branching.operator == sequential.operator == engine.find_operator("conv2d")
