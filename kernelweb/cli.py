@@ -10,6 +10,7 @@ import django
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError
 
+from gpu_runner.limits import Limits
 from kernelweb.commands import COMMANDS, UsageError
 from kernelweb.database.migrating import migrate
 from search import storage
@@ -50,6 +51,10 @@ def _dispatch(argv: list[str]) -> int:
             module.add_arguments(command)
             command.set_defaults(command_main=module.main)
     args = parser.parse_args(argv)
+    try:
+        Limits.from_environment()  # or the first runner would meet it, perhaps in a thread
+    except ValueError as error:
+        raise UsageError(str(error)) from None
     if getattr(args, "migrate", True):
         migrate()
     return int(args.command_main(args))

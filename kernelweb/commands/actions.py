@@ -34,8 +34,8 @@ def main(args: argparse.Namespace) -> int:
 def say(args: argparse.Namespace, message: str, fields: Any = None, status: str = "ok") -> None:
     """Prints the message, or with --json an object of the fields, a dict or a model, and the message."""
     if args.json:
-        line = {"status": status, "message": message} | to_jsonable_python(fields or {})
-        print(json.dumps(line | {"status": status, "message": message}), flush=True)
+        own = {"status": status, "message": message}  # they come first, and no field replaces them
+        print(json.dumps(own | to_jsonable_python(fields or {}) | own), flush=True)
     else:
         print(printable(message), flush=True)
 

@@ -1,10 +1,10 @@
 """`kernelweb export`: writes an approved kernel's package, or lists the kernels that can be exported."""
 
 import argparse
-import json
 from pathlib import Path
 
 from kernelweb.commands import UsageError
+from kernelweb.commands.actions import say
 from search import export, review
 from search.errors import Conflict
 from search.models import Branch
@@ -30,14 +30,14 @@ def main(args: argparse.Namespace) -> int:
     try:
         wheel = export.package(branch, args.name)
     except Conflict as error:
-        _print(args, "failed", str(error))
+        say(args, str(error), status="failed")
         return 1
     args.out.mkdir(parents=True, exist_ok=True)
     path = args.out / wheel.name
     path.write_bytes(wheel.content)
     stale = review.standing_of(branch).changes
     warning = f"; its approval is stale: {', '.join(stale)}" if stale else ""
-    _print(args, "ok", f"wrote {path}{warning}", path=str(path), stale=stale)
+    say(args, f"wrote {path}{warning}", {"path": str(path), "stale": stale})
     return 0
 
 
@@ -52,8 +52,4 @@ def _list_approved(args: argparse.Namespace) -> None:
             f"{branch.pk}: {branch.run.operator} on {device}, {branch.speedup or 0:.2f}×, "
             f"{shapes} shape{'s' * (shapes > 1)}{', stale' * standing.stale}"
         )
-        _print(args, "ok", message, id=branch.pk, stale=standing.changes)
-
-
-def _print(args: argparse.Namespace, status: str, message: str, **fields: object) -> None:
-    print(json.dumps({"status": status, "message": message, **fields}) if args.json else message)
+        say(args, message, {"id": branch.pk, "stale": standing.changes})

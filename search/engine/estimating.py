@@ -38,7 +38,7 @@ class Estimate:
 def estimate(operator: Operator, settings: RunSettings) -> Estimate:
     """For settings that pass `check_launch`."""
     admission = admissions.find_admission(operator, settings)
-    start = bool(settings.start_kernel) + 0
+    start = 1 if settings.start_kernel else 0
     if settings.use_bank and admission:
         start += len(bank.fitting(admission))
     elif settings.use_bank and bank.covers(operator, settings.target):

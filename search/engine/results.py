@@ -181,13 +181,8 @@ def _retry_or_fail(job: Job, edit: Edit | None, cause: str) -> None:
         return
     logger.warning("%s is tried again: %s", job, cause)
     job.attempts += 1
-    job.attempt, job.state, job.sent_at, job.lease_until, job.runner = (
-        uuid.uuid4(),
-        JobState.OUT,
-        None,
-        None,
-        None,
-    )
+    job.attempt, job.state = uuid.uuid4(), JobState.OUT
+    job.sent_at = job.lease_until = job.runner = None
     if not job.confirm_best:
         _split(job, kernels)
     job.save()

@@ -1,6 +1,6 @@
 """What a person or an agent can do to a tree, while its run goes on or afterwards."""
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from search import prompts
 from search.engine import asking, control, lifecycle, opening, tree
@@ -73,9 +73,7 @@ def submit_kernel(
 def pin(node: Node, pinned: bool = True) -> Run:
     """A pinned kernel seeds every round from now on. Pinning an idea pins its fastest kernel."""
     with control.steering(node.run) as edit:
-        branches = (
-            Branch.objects.filter(idea=node) if isinstance(node, Idea) else Branch.objects.filter(pk=node.pk)
-        )
+        branches = _branches_of(node)
         if not pinned:
             for branch in branches.filter(pinned=True):
                 edit.update(branch, pinned=False)
@@ -114,9 +112,7 @@ def search_on(node: Node, *, rounds: int = 1) -> Run:
     with control.steering(node.run) as edit:
         run = edit.run
         _make_ready(edit, node, needs_model=True)
-        branches = (
-            Branch.objects.filter(idea=node) if isinstance(node, Idea) else Branch.objects.filter(pk=node.pk)
-        )
+        branches = _branches_of(node)
         written = branches.filter(kernel__isnull=False, pruned=False)
         if not (seed := (tree.passing(edit) & written).first() or written.order_by("id").last()):
             raise Conflict("There is no kernel here to search on from. Add an idea instead.")
@@ -201,3 +197,7 @@ def _subtree(node: Node) -> tuple[list[Idea], list[Branch]]:
         below = Branch.objects.filter(Q(idea__in=new_ideas, parent=None) | Q(parent__in=new_branches))
         new_ideas, new_branches = list(Idea.objects.filter(parent__in=new_branches)), list(below)
     return list(ideas.values()), list(branches.values())
+
+
+def _branches_of(node: Node) -> QuerySet[Branch]:
+    return Branch.objects.filter(idea=node) if isinstance(node, Idea) else Branch.objects.filter(pk=node.pk)

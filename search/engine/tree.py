@@ -61,9 +61,8 @@ def add_bank_kernel(edit: Edit, kernel: BankKernel) -> None:
 
 def store_kernel(target: str, source: str) -> Kernel:
     source = storable(source)
-    return Kernel.objects.get_or_create(target=target, hash=kernel_hash(source), defaults={"source": source})[
-        0
-    ]
+    digest = kernel_hash(source)
+    return Kernel.objects.get_or_create(target=target, hash=digest, defaults={"source": source})[0]
 
 
 def original_of(edit: Edit, kernel: Kernel) -> Branch | None:

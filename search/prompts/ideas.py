@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from search.models import Category
 from search.prompts.replies import Unusable, final_answer, split_blocks
@@ -102,9 +103,7 @@ def _from_json(text: str) -> Iterator[Proposal]:
     lone: list[Proposal] = []
     decoder, end = json.JSONDecoder(strict=False), 0
     starts = re.finditer(r'\{(?=\s*+")|\[(?=\s*+\{)|^\[(?=\s*+")', text, re.MULTILINE)
-    for _, start in zip(
-        range(_MAX_JSON_STARTS), (each for each in starts if each.start() >= end), strict=False
-    ):
+    for start in islice((each for each in starts if each.start() >= end), _MAX_JSON_STARTS):
         try:
             value, end = decoder.raw_decode(text, start.start())
         except (ValueError, RecursionError):

@@ -38,10 +38,6 @@ class Endpoint(BaseModel):
         """Safe to show: a URL can hold a password."""
         return urlsplit(self.base_url).netloc.rpartition("@")[2]
 
-    @property
-    def has_key(self) -> bool:
-        return bool(self.key())
-
     def key(self) -> str:
         return os.environ.get(self.api_key_env, "").strip()
 

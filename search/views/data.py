@@ -23,7 +23,7 @@ def training(request: Request) -> HttpResponseBase:
     if not form.is_valid():
         return _page(request, form, ImportForm())
     name = f"kernelweb-{form.wanted.format}.jsonl"
-    return download(request, evidence.training_lines(form.wanted), name, "application/jsonl")
+    return download(request, evidence.training_lines(form.wanted), name, "application/x-ndjson")
 
 
 @needs(accounts.can_view)

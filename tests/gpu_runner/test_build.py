@@ -148,3 +148,8 @@ def test_builds_are_kept_by_content_and_may_race(device, monkeypatch):
     assert len(list(cache_root().iterdir())) == 2
     monkeypatch.setattr(compiler_for(Target(device.target)), "compile", None)
     assert build(sources[0], device).binary == binaries[0]
+
+
+def test_a_function_that_is_launched_twice_reports_its_larger_shared_memory():
+    first = '[[launch]]\nkernel = "kernel"\ngrid = [1]\nblock = [32]\nshared = 4096\nargs = ["x", "out"]'
+    assert build(relu(plan=first)).resources[0].shared_bytes == 4096

@@ -135,3 +135,10 @@ def test_a_wrong_call_exits_with_2_and_names_the_cause(kernelweb, words, cause):
     status, [line] = kernelweb(*words)
 
     assert status == 2 and cause in line["message"] and not Run.objects.exists()
+
+
+def test_a_mistyped_runner_limit_is_a_wrong_call(kernelweb, monkeypatch):
+    monkeypatch.setenv("GPU_RUNNER_MEMORY_GIB", "8G")
+    status, [line] = kernelweb("search", "softmax")
+
+    assert status == 2 and "GPU_RUNNER_MEMORY_GIB must be a number" in line["message"]

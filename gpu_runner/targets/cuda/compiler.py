@@ -63,7 +63,8 @@ class Compiler:
 
 
 def _resources(log: str, resolved: Resolved) -> list[Resources]:
-    dynamic_bytes = {launch.kernel: launch.shared_bytes for launch in resolved.launches}
+    launches = sorted(resolved.launches, key=lambda launch: launch.shared_bytes)  # so the largest is kept
+    dynamic_bytes = {launch.kernel: launch.shared_bytes for launch in launches}
     return [
         Resources(
             kernel=name,

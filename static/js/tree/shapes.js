@@ -83,7 +83,7 @@ function idea(scene, box) {
   const [left, top] = [box.x + PADDING, box.y - box.height / 2];
   body(scene, box, box.folded ? "page" : "surface", "line-strong");
   context.font = font(10, 560);
-  const marks = [node.category, node.mark, node.pinned && "pinned", node.pruned && "pruned"];
+  const marks = [node.category, node.mark, node.pruned && "pruned"];
   write(scene, marks.filter(Boolean).join(" · "), left, top + 12, "muted");
   if (box.folded) chips(scene, box, top + 12);
   context.font = font(12);
