@@ -4,6 +4,7 @@ from search.accounts.owner import find_user, owner, owner_from_link, owner_login
 from search.accounts.roles import (
     Role,
     can_add_operators,
+    can_admit,
     can_approve,
     can_launch,
     can_view,
@@ -19,6 +20,7 @@ __all__ = [
     "Role",
     "TokenKind",
     "can_add_operators",
+    "can_admit",
     "can_approve",
     "can_launch",
     "can_view",

@@ -67,6 +67,10 @@ def can_add_operators(user: Visitor) -> bool:
     return Role.AUTHOR in roles_of(user)
 
 
+def can_admit(user: Visitor) -> bool:
+    return can_launch(user) or can_add_operators(user)
+
+
 def can_approve(user: Visitor) -> bool:
     return Role.APPROVER in roles_of(user)
 

@@ -54,4 +54,5 @@ def _body_bytes(request: HttpRequest) -> float:
 VIEWER = Token(accounts.can_view, "the viewer role")
 LAUNCHER = Token(accounts.can_launch, "the launcher role")
 AUTHOR = Token(accounts.can_add_operators, "the author role, which no agent's token has")
+ADMITTER = Token(accounts.can_admit, "the launcher or author role")
 APPROVER = Token(accounts.can_approve, "the approver role, which no agent's token has")

@@ -30,10 +30,6 @@ class Request(HttpRequest):
 View = Callable[Concatenate[Request, P], HttpResponseBase]
 
 
-def can_admit(user: Visitor) -> bool:
-    return accounts.can_launch(user) or accounts.can_add_operators(user)
-
-
 def can_manage_users(user: Visitor) -> bool:
     return isinstance(user, User) and user.is_active and user.is_superuser
 
@@ -44,7 +40,7 @@ _NEEDS: dict[Check, str] = {
     accounts.can_add_operators: "the author role",
     accounts.can_approve: "the approver role",
     review.can_take_part: "the launcher or approver role",
-    can_admit: "the launcher or author role",
+    accounts.can_admit: "the launcher or author role",
     can_manage_users: "the owner's or another superuser's account",
 }
 

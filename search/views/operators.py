@@ -14,7 +14,7 @@ from search.errors import Refused
 from search.forms.sources import AdmissionForm, OperatorForm
 from search.models import Branch, Job, JobKind, JobState, Operator, Run
 from search.models.choices import OPEN_JOB_STATES
-from search.views.access import Request, action, can_admit, done, go_to, needs
+from search.views.access import Request, action, done, go_to, needs
 from search.views.inputs import named_in_query, page_of, search_words, submitted
 from search.views.overview import listed_runs
 
@@ -79,7 +79,7 @@ def permit(request: Request, pk: int) -> HttpResponse:
     return go_to(request, reverse("operator", args=[added.pk]), f"{added} may now run here.")
 
 
-@action(can_admit)
+@action(accounts.can_admit)
 def admit(request: Request, pk: int) -> HttpResponse:
     form = AdmissionForm(request.POST)
     if not form.is_valid():

@@ -4,7 +4,7 @@ from ninja import File, Form, Query, UploadedFile
 
 from gpu_runner.text import SourceError, decode_source
 from search import engine
-from search.api.auth import AUTHOR, LAUNCHER, Request
+from search.api.auth import ADMITTER, AUTHOR, Request
 from search.api.inputs import SettingsIn
 from search.api.outputs import AdmissionOut, JobOut, OperatorDetail, OperatorOut
 from search.api.routes import Id, Input, Page, Paging, Routes
@@ -61,7 +61,7 @@ def list_admissions(request: Request, operator_id: Id, paging: Query[Paging]) ->
     return paging.of(find(Operator, operator_id).admissions.all(), AdmissionOut)
 
 
-@router.post("/operators/{int:operator_id}/admissions", auth=LAUNCHER)
+@router.post("/operators/{int:operator_id}/admissions", auth=ADMITTER)
 def request_admission(request: Request, operator_id: Id, body: SettingsIn) -> JobOut:
     """Has a runner check the operator. Only target, precision, overrides, environment and transport count."""
     job = engine.request_admission(find(Operator, operator_id), body, user=request.auth)

@@ -42,7 +42,7 @@ def allowed(client):
     [
         (Role.VIEWER, READING),
         (Role.LAUNCHER, READING | LAUNCHING),
-        (Role.AUTHOR, READING | AUTHORING),
+        (Role.AUTHOR, READING | AUTHORING | {"request_admission"}),
         (Role.APPROVER, READING | DECIDING | TAKING_PART),
     ],
 )
