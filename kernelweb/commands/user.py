@@ -4,6 +4,7 @@ import argparse
 import getpass
 import sys
 
+from django.conf import settings
 from django.contrib.auth.models import User
 
 from kernelweb.commands import UsageError
@@ -30,7 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions.add("disable", _disable, "stop a user's logins, sessions and tokens").add_argument("name")
     actions.add("enable", _enable, "let a disabled user in again").add_argument("name")
     link = actions.add("link", _link, "print a new link that logs the owner in")
-    link.add_argument("--url", default="http://127.0.0.1:8000", help="where the dashboard is served")
+    link.add_argument(
+        "--url",
+        default=settings.PUBLIC_URL or "http://127.0.0.1:8000",
+        help="where the dashboard is served (default: %(default)s)",
+    )
 
 
 def _add(args: argparse.Namespace) -> None:

@@ -28,6 +28,11 @@ def test_the_link_that_is_printed_logs_the_owner_in(client):
     assert client.session["_auth_user_id"] == str(accounts.owner().pk)
 
 
+def test_the_link_is_at_the_address_that_people_type(settings):
+    settings.PUBLIC_URL = "https://kernels.example"
+    assert kernelweb("user", "link").out.startswith("https://kernels.example/login/link/")
+
+
 def test_a_tokens_secret_is_printed_alone_and_once():
     secret = kernelweb("token", "create", "my agent", "--agent").out.strip()
     user = accounts.user_for_token(secret)
