@@ -34,10 +34,33 @@ LISTED = [
         f"Let me see. <think>```cpp\n{DRAFT}```</think>```cpp\n{FINAL}```",
         f"<|channel|>analysis<|message|>{DRAFT}<|end|><|start|>assistant<|channel|>final<|message|>```\n{FINAL}```",
         f"```toml\n{PLAN.removeprefix('/* plan').strip()}\n```\nand\n```cpp\n{CODE}```",
+        f"The plan:\n\n{PLAN}*/\n\nThe code:\n```cpp\n{CODE}```",
+        f"I will put it in a ```cpp block, as asked.\n\n```cpp\n{FINAL}```",
+        f"The error was:\n    floot x;\n    ^~~~~\nMended:\n```cpp\n{FINAL}```",
+        f"```cpp {FINAL}```",
+        f"````markdown\n```cpp\n{FINAL}```\n````",
+        f"```cpp\n{FINAL}``` I hope that this helps!",
+        f"```text\nleft open\n\n```cpp\n{FINAL}```",
+        f"It starts with a /* plan */ comment, as asked.\n{FINAL}",
     ],
 )
 def test_the_final_kernel_is_found_however_it_is_wrapped(reply):
     assert kernel_in(reply) == FINAL
+
+
+def test_a_kernel_that_comes_in_parts_is_put_together():
+    parts = [
+        '/* plan\n[[launch]]\nkernel = "first"\n[[launch]]\nkernel = "second"\n*/',
+        "static float twice(float x) { return 2 * x; }",
+        'extern "C" void first(float* out) { *out = twice(1); }',
+        'extern "C" void second(float* out) { *out += 1; }',
+    ]
+    excerpts = ["*out = twice(1);", 'extern "C" void second(float* out)']
+    reply = "\nThen:\n".join(
+        f"```cpp\n{text}\n```" for text in [parts[0], excerpts[0], *parts[1:], *excerpts]
+    )
+
+    assert kernel_in(reply) == "\n".join(parts) + "\n"
 
 
 @pytest.mark.parametrize(
@@ -72,6 +95,15 @@ def test_a_draft_in_the_reasoning_is_not_a_kernel(reply):
         f"### Idea 1\n\n{TILE}\n\n### Idea 2:\n**{SPLIT}**\n",
         f"- {TILE}\n- {SPLIT}\n\n```cpp\n{FINAL}```",
         "1. Tile the rows\n   in shared memory.\n2. Split each row over\n4 blocks.",
+        f"Limits:\n1. It waits for loads.\n2. Some cores idle.\n\n**New ideas:**\n1. {TILE}\n2. {SPLIT}",
+        f"1. {TILE}\n2. {SPLIT}\n\nIdea 2 is the more promising.",
+        f"**Idea A:** {TILE}\n\n---\n\n**Idea B:** {SPLIT}",
+        f"```jsonc\n[ // best first\n{json.dumps(LISTED[0])},\n{json.dumps(LISTED[1])}, // last\n]\n```",
+        "\nAnd:\n".join(f"```json\n{json.dumps(each)}\n```" for each in LISTED),
+        json.dumps({"first": LISTED[0], "second": LISTED[1]}),
+        json.dumps({"ideas": LISTED, "notes": ["Remember to test everything."]}),
+        json.dumps({"summary": "It waits for its loads.", "proposals": LISTED}),
+        json.dumps(LISTED) + ' That is the form [{"category": "memory", "idea": "…"}].',
     ],
 )
 def test_ideas_are_found_as_json_or_as_a_list(reply):
@@ -79,6 +111,36 @@ def test_ideas_are_found_as_json_or_as_a_list(reply):
         (TILE, "memory"),
         (SPLIT, "parallelism"),
     ]
+
+
+@pytest.mark.parametrize(
+    "title", ["## Idea {number}: {title}", "### {number}. {title}", "**{number}. {title}**"]
+)
+def test_an_idea_under_a_title_keeps_its_paragraphs_and_its_steps(title):
+    body = "**Category:** control\n\nIt saves a pass.\n\nSteps:\n1. Load the row.\n2. Keep its maximum.\n"
+    ideas = [
+        f"{title.format(number=at + 1, title=name)}\n{body}" for at, name in enumerate(["Fuse", "Unroll"])
+    ]
+    reply = "\n".join(["# Suggestions\n", *ideas, "## Summary\nBoth should help."])
+
+    text = "It saves a pass. Steps: 1. Load the row. 2. Keep its maximum."
+    assert ideas_in(reply) == [Proposal(f"Fuse: {text}", "control"), Proposal(f"Unroll: {text}", "control")]
+
+
+@pytest.mark.parametrize("title", ["## {}", "**{}**"])
+def test_the_bullets_under_a_title_are_not_ideas_of_their_own(title):
+    reply = "\n".join(f"{title.format(name)}\n- {TILE}\n- {SPLIT}\n" for name in ["Fuse", "Unroll"])
+
+    assert [idea.text for idea in ideas_in(reply)] == [f"Fuse: {TILE} {SPLIT}", f"Unroll: {TILE} {SPLIT}"]
+
+
+@pytest.mark.parametrize(
+    "text", ['Use the "online" softmax.', r"Tile \(4 \cdot 4\).", "Load x[i, ] // 4 once."]
+)
+def test_an_idea_in_broken_json_is_read_word_for_word(text):
+    reply = f'[{{"idea": "{text}"}}, {{"idea": "{TILE}"}},]'
+
+    assert [idea.text for idea in ideas_in(reply)] == [text, TILE]
 
 
 def test_an_idea_keeps_its_title_and_its_seed():
@@ -143,7 +205,10 @@ def test_the_parsers_raise_only_their_own_error():
         "9" * 5000,
         "\ud800",
     ]
-    floods = [piece * (300_000 // len(piece)) for piece in (*pieces, '[{"', '{"a":', "1. a\n", ", ")]
+    floods = [
+        piece * (300_000 // len(piece))
+        for piece in (*pieces, '[{"', '{"a":', "1. a\n", ", ", ':"a', ", //", "**a")
+    ]
     for reply in [*floods, *("".join(draw.choices(pieces, k=draw.randint(1, 30))) for _ in range(1500))]:
         for parse in (ideas_in, kernel_in):
             with suppress(Unusable):
