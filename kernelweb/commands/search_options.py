@@ -10,6 +10,7 @@ from kernelweb.commands.actions import read_text
 from search.engine.control import changed
 from search.models import Budget, RunSettings, Transport
 from search.proposers import PROPOSERS, endpoints
+from search.proposers.base import Blocked
 from search.strategies import STRATEGIES
 
 _CAPS = {
@@ -120,11 +121,11 @@ def _given(args: argparse.Namespace, model: type[Budget]) -> dict[str, object]:
 
 def _only_model() -> str:
     """The first that is configured, or else the one that the endpoint serves."""
-    from search.proposers.openai_client import served_models  # slow to import
+    from search.proposers.openai_client import only_model  # slow to import
 
     if configured := endpoints.model_names():
         return configured[0]
-    served = served_models(endpoints.resolve("")[0])
-    if len(served) > 1:
-        raise UsageError(f"choose a model with --model; the endpoint has {', '.join(served[:12])}")
-    return served[0] if served else "default"  # a server of one model takes any name
+    try:
+        return only_model(endpoints.resolve("")[0])
+    except Blocked as error:
+        raise UsageError(str(error)) from None

@@ -12,6 +12,7 @@ _NO_QUOTA = re.compile(
 )
 _BAD_KEY = re.compile(r"invalid[_ ]api[_ ]key|api[_ ]key[_ ](not valid|invalid|expired)", re.I)
 _NO_MODEL = re.compile(r"model_not_found|invalid model|not a valid model", re.I)
+_TOO_LARGE = re.compile(r"max_(completion_|new_|output_)?tokens|context.(length|size|window)|too long", re.I)
 _MAX_COUNT = 10**9
 
 
@@ -49,7 +50,7 @@ def read(status: int, body: str, retry_after_s: float = 0) -> tuple[Reply, int]:
 
 
 def _failure(status: int, body: str, detail: object, retry_after_s: float) -> Reply:
-    said = f"(HTTP {status}): {shorten(str(detail), 400)}"
+    said = f"(HTTP {status}): {shorten(str(detail), 400).removesuffix('.')}."
     if status == 402 or _NO_QUOTA.search(body):
         raise Blocked(f"says that the quota is used up {said}")
     if status in (401, 403) or _BAD_KEY.search(body):
@@ -59,6 +60,8 @@ def _failure(status: int, body: str, detail: object, retry_after_s: float) -> Re
     if status in (408, 409, 425, 429) or status >= 500:
         raise Busy(f"is {'limiting requests' if status == 429 else 'failing'} {said}", retry_after_s)
     error = f"The endpoint refused the request {said}"
+    if status == 413 or _TOO_LARGE.search(body):
+        error += " A lower max_reply_tokens or max_prompt_chars may fit."
     return Reply("", error=error, retry=False, tokens_in=0, tokens_out=0, cost_usd=0)
 
 

@@ -5,12 +5,13 @@ import tomllib
 from urllib.parse import urlsplit
 
 from django.conf import settings
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from gpu_runner.text import read_source
 from search.errors import Refused
 
 DEFAULT = "default"
+UNNAMED_MODEL = "default"  # stands for the endpoint's only model, where that could not be asked at launch
 _OPENAI_URL = "https://api.openai.com/v1"
 
 
@@ -32,6 +33,14 @@ class Endpoint(BaseModel):
     models: list[str] = []  # offered in the launch form; any other name works too
     prices: dict[str, Price] = {}
     options: dict[str, object] = {}  # added to every request, such as reasoning_effort
+
+    @field_validator("base_url")
+    @classmethod
+    def _has_an_address(cls, url: str) -> str:
+        parts = urlsplit(url)  # it and `port` raise ValueError
+        if not parts.hostname or parts.port == 0:
+            raise ValueError("no address")
+        return url
 
     @property
     def host(self) -> str:
@@ -127,5 +136,6 @@ def _endpoint(name: str, table: object) -> Endpoint:
         # Never the value at fault: it may be a key in the wrong place.
         error = invalid.errors()[0]
         place = ".".join(map(str, error["loc"]))
-        problem = "it must start with http:// or https://" if place == "base_url" else error["msg"]
+        problem = "it must be like http://HOST:PORT/v1" if place == "base_url" else error["msg"]
+        place += " (OPENAI_BASE_URL)" if (name, place) == (DEFAULT, "base_url") else ""
         raise Refused(f"The endpoint {name} has a bad {place}: {problem}.", "proposer") from None

@@ -13,6 +13,8 @@ def call(request: Request) -> Reply:
         endpoint, model = endpoints.resolve(request.model)
     except Refused as refusal:
         raise Blocked(str(refusal)) from None
+    if model == endpoints.UNNAMED_MODEL:
+        model = openai_client.only_model(endpoint)
     return openai_client.complete(endpoint, model, request)
 
 

@@ -33,7 +33,7 @@ def complete(endpoint: Endpoint, model: str, request: Request) -> Reply:
             break
         refused.add(culprit)
     try:
-        reply, tokens_cached = completions.read(status, endpoint.redact(body), retry_after_s)
+        reply, tokens_cached = completions.read(status, endpoint.redact(_unescaped(body)), retry_after_s)
     except Blocked as error:
         raise Blocked(f"{endpoint.host} {error}") from None
     except Busy as error:
@@ -51,6 +51,22 @@ def served_models(endpoint: Endpoint) -> list[str]:
         return [str(model["id"]) for model in json.loads(listing.text)["data"]]
     except (openai.OpenAIError, Blocked, ValueError, LookupError, TypeError):
         return []
+
+
+def only_model(endpoint: Endpoint) -> str:
+    """For a run that names none. A server that lists no model may take any name."""
+    served = served_models(endpoint)
+    if len(served) > 1 and endpoints.UNNAMED_MODEL not in served:
+        raise Blocked(f"Launch the search with --model, since {endpoint.host} has {', '.join(served[:12])}.")
+    return served[0] if len(served) == 1 else endpoints.UNNAMED_MODEL
+
+
+def _unescaped(body: str) -> str:
+    """Some servers escape the / or = of a key that they repeat, which would hide it from `redact`."""
+    try:
+        return json.dumps(json.loads(body), ensure_ascii=False)
+    except (ValueError, RecursionError):
+        return body
 
 
 def _optional_parameters(endpoint: Endpoint, request: Request, refused: set[str]) -> dict[str, Any]:

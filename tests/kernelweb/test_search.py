@@ -80,6 +80,17 @@ def test_a_bad_key_pauses_a_search_and_resume_finishes_it(kernelweb, endpoint):
     ]
 
 
+def test_a_model_that_could_not_be_listed_at_launch_is_found_on_resume(kernelweb, endpoint):
+    endpoint.models, endpoint.queue = [], [error(401, "Incorrect key.")]
+    kernelweb("search", "softmax", "--target", "cpu", "--proposer", "openai", *SMALL)
+
+    endpoint.models = ["one", "other"]
+    assert "--model" in kernelweb("resume")[1][-1]["message"]
+
+    endpoint.models = ["one"]
+    assert kernelweb("resume")[0] == 0 and endpoint.requests[-1]["model"] == "one"
+
+
 def test_a_search_can_be_left_waiting_for_an_agent(kernelweb):
     status, lines = kernelweb(
         "search", "softmax", "--target", "cpu", "--proposer", "agent", "--no-wait", *SMALL

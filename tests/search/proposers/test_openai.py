@@ -61,7 +61,15 @@ def test_the_default_key_is_not_sent_to_another_endpoint(endpoint, endpoints_fil
 
 
 @pytest.mark.parametrize(
-    "text", ["[a", "a = 1", '[a]\nbase_url = "ftp://a"', f'[a]\nbase_url = "http://a"\napi_key = "{KEY}"']
+    "text",
+    [
+        "[a",
+        "a = 1",
+        '[a]\nbase_url = "ftp://a"',
+        f'[a]\nbase_url = "http://127.0.0.1:{KEY}/v1"',
+        '[a]\nbase_url = "http://127.0.0.1]/v1"',
+        f'[a]\nbase_url = "http://a"\napi_key = "{KEY}"',
+    ],
 )
 def test_a_bad_endpoints_file_is_refused_without_quoting_it(endpoints_file, text):
     endpoints_file.write_text(text)
@@ -153,6 +161,20 @@ def test_a_request_that_the_endpoint_refuses_is_not_sent_again(endpoint):
 
     assert "context is too long" in exchange.error and exchange.tokens_in == 0
     assert exchange.run.exchanges.filter(kind="ideas").count() == 1
+
+
+@pytest.mark.parametrize(
+    "said", ["The valid range of max_tokens is [1, 8192]", "This model's maximum context length is 8192."]
+)
+def test_a_request_that_is_too_large_names_the_settings_to_lower(endpoint, said):
+    assert "max_reply_tokens" in first_exchange(endpoint, error(400, said)).error
+
+
+def test_a_key_is_hidden_even_where_the_endpoints_json_escapes_it(endpoint, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "c2VjcmV0/a2V5==")
+    exchange = first_exchange(endpoint, Response(r'{"error": "Bad: c2VjcmV0\/a2V5\u003d\u003d"}', 401))
+
+    assert "Bad: [key]" in Run.objects.get(pk=exchange.run_id).reason
 
 
 def test_a_reply_that_never_comes_meets_a_deadline(endpoint, settings):
