@@ -41,6 +41,7 @@ def move(edit: Edit) -> None:
     run = edit.run
     if run.elsewhere:
         return
+    budget.leave_out_downtime(edit)
     replies.use_answers(edit)
     if run.active:
         budget.watch_clock(edit)

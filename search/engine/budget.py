@@ -5,11 +5,22 @@ from dataclasses import dataclass
 
 from django.db.models import Count, Sum
 from django.db.models.functions import Length
+from django.utils import timezone
 
 from gpu_runner.contracts import Target
-from search.engine import lifecycle, tree
+from search.engine import hosts, lifecycle, tree
 from search.engine.edit import Edit
-from search.models import Branch, BranchState, Exchange, ExchangeState, Job, JobKind, JobState, RunState
+from search.models import (
+    Branch,
+    BranchState,
+    Exchange,
+    ExchangeState,
+    Job,
+    JobKind,
+    JobState,
+    RunState,
+    Transport,
+)
 from search.models.choices import OPEN_JOB_STATES
 
 # Fewer than any tokenizer gets for code and English, so that a reservation is not too small.
@@ -98,6 +109,17 @@ def affordable_kernels(edit: Edit, kind: JobKind, wanted: int) -> int:
 def stop_judging(edit: Edit, state: BranchState) -> None:
     """Gives up the branches in this state, and the kernels not yet written, for want of GPU time."""
     _stop_writing(edit, GPU_TIME_SPENT, BranchState.WRITING, state)
+
+
+def leave_out_downtime(edit: Edit) -> None:
+    """Nothing happens to a run whose host has died, so its clock stood from its last event until now."""
+    run = edit.run
+    waits_outside = edit.proposer.outside or edit.settings.transport == Transport.FILES
+    if waits_outside or not run.running_since or not hosts.has_died(run.host):
+        return
+    if last := run.events.filter(number=run.last_event).first():
+        run.banked_wall_s += max((last.created_at - run.running_since).total_seconds(), 0)
+        run.running_since = timezone.now()
 
 
 def watch_clock(edit: Edit) -> None:

@@ -100,6 +100,7 @@ def steering(run: Run) -> Iterator[Edit]:
             raise Conflict(
                 "This run was measured elsewhere, so it cannot be changed. Clone it to search here."
             )
+        budget.leave_out_downtime(edit)
         yield edit
         move(edit)
 

@@ -36,6 +36,10 @@ def is_alive(host: str) -> bool:
     return False
 
 
+def has_died(host: str) -> bool:
+    return bool(settings.EMBEDDED and host) and not is_alive(host)
+
+
 @contextmanager
 def hosting() -> Iterator[None]:
     global _current

@@ -10,7 +10,7 @@ from django.db import Error as DatabaseFault
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from search.engine import calls, delivery, hosts, lifecycle, replies, results
+from search.engine import budget, calls, delivery, hosts, lifecycle, replies, results
 from search.engine.advancing import advance
 from search.engine.edit import editing, writing
 from search.models import Exchange, ExchangeState, Job, JobState, Provenance, Run, Runner, RunState, Transport
@@ -84,6 +84,7 @@ def _adopt_run(run_id: int, dead_host: str, afresh: dict[str, object]) -> None:
     with editing(run_id) as edit:
         if edit.run.host != dead_host:
             return  # another process was quicker
+        budget.leave_out_downtime(edit)
         edit.run.host = hosts.current()
         Job.objects.filter(run=run_id, transport=Transport.BROKER, state__in=OPEN_JOB_STATES).update(**afresh)
         if edit.proposer.call:

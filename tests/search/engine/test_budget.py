@@ -4,7 +4,7 @@ import pytest
 from django.utils import timezone
 
 from search import engine
-from search.engine import calls
+from search.engine import calls, hosts, sweeping
 from search.engine.stopping import reason_to_stop
 from search.errors import Conflict, Refused
 from search.models import BranchState, Budget, Run, RunSettings, RunState
@@ -77,6 +77,19 @@ def test_the_clock_stands_while_a_run_is_paused():
     run = engine.pause(admitted_run())
 
     assert run.wall_s == Run.objects.get(pk=run.pk).wall_s > 0
+
+
+@pytest.mark.parametrize("take_over", [engine.resume, lambda run: sweeping.adopt()], ids=["resume", "serve"])
+def test_the_clock_stands_while_the_process_that_ran_a_run_is_dead(endpoint, take_over):
+    run = admitted_run(proposer="openai", max_wall_s=1000)
+    died_at = timezone.now() - timedelta(days=1)
+    Run.objects.update(host="dead", running_since=died_at - timedelta(seconds=100))
+    run.events.update(created_at=died_at)
+    with hosts.hosting():
+        take_over(run)
+    run = drive(run)
+
+    assert run.reason == "Searched 2 rounds." and 100 <= run.wall_s < 200
 
 
 def test_a_run_goes_on_under_a_higher_cap_and_keeps_its_other_caps():
