@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from gpu_runner.report import describe
 from kernelweb.commands.actions import say
 from search import storage
-from search.engine import advancing, events
+from search.engine import advancing, calls, events
 from search.models import (
     BenchmarkResult,
     Branch,
@@ -47,9 +47,12 @@ class Progress:
             self._after = found[-1].number
 
     def show_waiting(self) -> None:
-        if self.run.waiting_for not in ("", self._waiting_for):
-            self._say(self.run.waiting_for)
-        self._waiting_for = self.run.waiting_for
+        waiting_for = self.run.waiting_for
+        if _awaits_replies(self.run):
+            waiting_for = f"{self.run.reason} Waiting for the replies that are under way."
+        if waiting_for not in ("", self._waiting_for):
+            self._say(waiting_for)
+        self._waiting_for = waiting_for
 
     def conclude(self, *, interrupted: bool) -> None:
         """The last line: the run's status, its number of branches, and its best verdict."""
@@ -121,8 +124,7 @@ def follow(followed: list[Progress], *, wait_for_agents: bool) -> None:
         storage.raise_if_full()
         for progress in followed:
             progress.catch_up()
-        active = [progress.run for progress in followed if progress.run.active]
-        if not any(advancing.has_work_here(run, agents_too=wait_for_agents) for run in active):
+        if not any(_has_work(progress.run, wait_for_agents) for progress in followed):
             return
         for progress in followed:
             progress.show_waiting()
@@ -147,6 +149,17 @@ def exit_status(followed: list[Progress], *, may_wait: bool) -> int:
     """`may_wait`: leaving a run waiting is what was asked for."""
     runs = [progress.run for progress in followed]
     return int(not all(run.state == RunState.FINISHED or (may_wait and run.active) for run in runs))
+
+
+def _has_work(run: Run, wait_for_agents: bool) -> bool:
+    if run.active and advancing.has_work_here(run, agents_too=wait_for_agents):
+        return True
+    return _awaits_replies(Run.objects.get(pk=run.pk))  # it may have paused since it was read
+
+
+def _awaits_replies(run: Run) -> bool:
+    """Leaving a paused run would lose them, and resuming would pay for them again."""
+    return run.state == RunState.PAUSED and calls.under_way(run) > 0
 
 
 def _verdict(result: BenchmarkResult) -> str:

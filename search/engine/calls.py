@@ -17,7 +17,7 @@ from django.utils import timezone
 from search.engine import lifecycle, replies
 from search.engine.advancing import advance_unless_queued
 from search.engine.edit import Edit, editing, let_go_of_connection
-from search.models import Exchange, ExchangeState, RunState
+from search.models import Exchange, ExchangeState, Run, RunState
 from search.proposers.base import Blocked, Busy, Reply, Request
 from search.text import storable
 
@@ -52,6 +52,11 @@ def reopen(edit: Edit, exchange: Exchange, **values: object) -> None:
     """Its attempt token stays until the next claim, so that a late reply need not be paid for again."""
     state = ExchangeState.OPEN if replies.is_wanted(edit, exchange) else ExchangeState.CANCELLED
     edit.update(exchange, state=state, sent_at=None, lease_until=None, **values)
+
+
+def under_way(run: Run) -> int:
+    """How many of the run's calls wait for their reply, with a living worker."""
+    return run.exchanges.filter(state=ExchangeState.CLAIMED, lease_until__gt=timezone.now()).count()
 
 
 def _claim(exchange_id: int) -> tuple[Exchange, Callable[[], Reply]] | None:
@@ -121,6 +126,8 @@ def _settle(claimed: Exchange, outcome: Reply | Exception) -> None:
             replies.store(edit, exchange, outcome)
         elif isinstance(outcome, Busy):
             _back_off(edit, exchange, outcome)
+        elif isinstance(outcome, _Interrupted) and not replies.is_wanted(edit, exchange):
+            replies.store(edit, exchange, Reply(""))  # its prompt at least is paid for
         else:
             reopen(edit, exchange)
             if isinstance(outcome, Blocked):

@@ -2,17 +2,21 @@
 
 import json
 import signal
+import threading
+import time
 
 import pytest
+from django.db import connection
 
 from gpu_runner.batch import do_jobs
 from gpu_runner.runner import RunnerError
 from kernelweb import cli
 from kernelweb.commands import resume, search
 from search.library import builtin_sources
-from search.models import Run
+from search.models import Exchange, Run, RunState
 from tests.support.endpoint import FakeEndpoint, error
 from tests.support.kernels import kernel
+from tests.support.model import scripted_reply
 from tests.support.runner import L40S, ScriptedRunner
 from tests.support.runs import answer_prompts
 
@@ -78,6 +82,40 @@ def test_a_bad_key_pauses_a_search_and_resume_finishes_it(kernelweb, endpoint):
     assert kernelweb("resume")[1] == [
         {"status": "finished", "message": "No run was interrupted.", "branches": 0, "best": None}
     ]
+
+
+def test_a_pause_keeps_the_replies_that_were_under_way(kernelweb, endpoint):
+    both_asked = threading.Barrier(2)
+
+    def answer(prompt):
+        if "This is attempt" in prompt:
+            if both_asked.wait(60):
+                return error(402, "Add funds.")
+            time.sleep(2)
+        return scripted_reply(prompt)
+
+    endpoint.answer = answer
+    status, lines = kernelweb("search", "softmax", "--target", "cpu", "--model", "any", *SMALL)
+
+    assert (status, lines[-1]["status"], lines[-1]["tokens"]) == (1, RunState.PAUSED, 2400)
+    assert Exchange.objects.filter(kind="code").exclude(reply="").count() == 1
+
+
+def test_a_call_that_is_given_up_at_the_wall_time_cap_still_counts(kernelweb, endpoint):
+    released = threading.Event()
+
+    def answer(prompt):
+        Run.objects.update(banked_wall_s=1000)
+        connection.close()
+        return released.wait(60) and ""
+
+    endpoint.answer = answer
+    _, lines = kernelweb(
+        "search", "softmax", "--target", "cpu", "--model", "any", "--max-seconds", 999, *SMALL
+    )
+    released.set()
+
+    assert lines[-1]["status"] == "finished" and lines[-1]["tokens"] > 1000 and lines[-1]["tokens_estimated"]
 
 
 def test_a_model_that_could_not_be_listed_at_launch_is_found_on_resume(kernelweb, endpoint):
