@@ -16,6 +16,7 @@ from search.strategies import STRATEGIES
 
 # People think in minutes and percent. A form's value times this is the setting's.
 _SCALES = {"max_gpu_s": 60.0, "max_wall_s": 60.0, "floor_share": 0.01}
+_ADVANCED = ("max_reply_tokens", "max_prompt_chars", "temperature", "parallel_calls", "grace_s", "profile")
 _PROPOSER_TITLES = {"bank": "The bank", "openai": "A model", "agent": "An agent, or you"}
 
 
@@ -83,8 +84,7 @@ class BudgetForm(Form):
         }
 
     def clean(self) -> None:
-        if self.errors:
-            return
+        """A field that is wrong already keeps its starting value here, so the others' errors show too."""
         try:
             self.settings = self.start.changed(**self.changes())
         except ValidationError as invalid:
@@ -149,7 +149,7 @@ class SettingsForm(BudgetForm):
         self.initial["by_files"] = self.start.transport == Transport.FILES
 
     def changes(self) -> dict[str, Any]:
-        data = self.cleaned_data
+        data = {"device": self.start.target, "proposer": "bank", "code_models": ""} | self.cleaned_data
         values = super().changes() | device_settings(data["device"])
         values["transport"] = Transport.FILES if data["by_files"] else Transport.BROKER
         values["code_models"] = model_list(data["code_models"])
@@ -158,6 +158,7 @@ class SettingsForm(BudgetForm):
             values |= {
                 "code_models": [],
                 "idea_model": "",
+                "strategy": RunSettings().strategy,
                 "use_bank": True,
                 "max_tokens": None,
                 "max_usd": None,
@@ -169,6 +170,10 @@ class SettingsForm(BudgetForm):
 
     def models_named(self) -> list[str]:
         return [*self.settings.code_models, self.settings.idea_model]
+
+    @property
+    def advanced_is_open(self) -> bool:
+        return bool(self["by_files"].value()) or any(name in self.errors for name in _ADVANCED)
 
     @property
     def uses_model(self) -> bool:

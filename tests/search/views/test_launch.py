@@ -55,6 +55,17 @@ def test_an_error_stands_beside_its_field_and_nothing_is_launched(web, typed, fi
     assert not Run.objects.exists()
 
 
+def test_every_wrong_field_is_named_at_once(web):
+    form = send(web, ideas="0", rounds="many", device="tpu", **{"set-dim": "twelve"}).context["form"]
+    assert (set(form.errors), form.advanced_is_open) == ({"ideas", "rounds", "device", "set-dim"}, False)
+    assert send(web, temperature="9").context["form"].advanced_is_open
+
+
+def test_a_run_with_no_model_ignores_the_fields_that_the_page_hides(web):
+    send(web, proposer="bank", strategy="best-of-n", code_models="m", max_usd="1")
+    assert Run.objects.get().settings == RunSettings()
+
+
 def test_an_uploaded_kernel_is_decoded_and_survives_an_error_elsewhere(web):
     def upload():
         return SimpleUploadedFile("my kernel.cpp", kernel().replace("\n", "\r\n").encode("utf-16"))
