@@ -11,6 +11,7 @@ from search.forms.settings import BudgetForm
 from search.models import Operator, Run
 from search.views.access import Request, needs
 from search.views.inputs import named_in_query, submitted
+from search.views.run import spending_of
 
 
 @needs(accounts.can_launch)
@@ -39,14 +40,14 @@ def preview(request: Request) -> HttpResponse:
 @needs(accounts.can_launch)
 def budget(request: Request, pk: int) -> HttpResponse:
     run = get_object_or_404(Run, pk=pk)
-    more = {"rounds": max(run.settings.rounds, run.round_number + 1)}
+    more = {"rounds": max(run.settings.rounds, run.round_number + 1)} if run.ended else {}
     form = BudgetForm(*submitted(request), start=run.settings, initial=more)
     if form.is_valid():
         with form.catching_refusals():
             engine.resume(run, form.budget)
             messages.success(request, "The run goes on under its new budget.")
             return redirect("run", run.pk)
-    return render(request, "runs/budget.html", {"run": run, "form": form})
+    return render(request, "runs/budget.html", {"run": run, "form": form, "spending": spending_of(run)})
 
 
 def _form(request: Request) -> tuple[LaunchForm, Run | None]:

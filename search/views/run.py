@@ -36,19 +36,17 @@ def find_run(pk: int) -> Run:
 
 def render_tab(request: Request, run: Run, tab: str, **context: Any) -> HttpResponse:
     settings = run.settings
-    proposer = PROPOSERS.get(settings.proposer)
-    uses_model = proposer is None or proposer.prompts
     latest = run.branches.filter(round__number=run.round_number)
     heading = {
         "run": run,
         "tab": tab,
         "settings": settings,
-        "uses_model": uses_model,
+        "uses_model": _uses_model(run),
         "round": run.rounds.filter(number=run.round_number).first(),
         "round_work": latest.aggregate(
             all=Count("pk"), ended=Count("pk", filter=~Q(state__in=OPEN_BRANCH_STATES))
         ),
-        "spending": _spending(run, uses_model),
+        "spending": spending_of(run),
         "open_prompts": engine.open_prompts(run).count(),
     }
     return render(request, f"runs/{tab}.html", heading | context)
@@ -111,7 +109,7 @@ def details(request: Request, pk: int) -> HttpResponse:
     return render_tab(request, find_run(pk), "details")
 
 
-def _spending(run: Run, uses_model: bool) -> list[Spending]:
+def spending_of(run: Run) -> list[Spending]:
     settings = run.settings
     about = "≈" if run.tokens_estimated else ""
     cost = figures.usd(run.cost_usd)
@@ -131,5 +129,10 @@ def _spending(run: Run, uses_model: bool) -> list[Spending]:
     ]
     return [
         Spending(label, shown, write(cap), spent / cap) if cap else Spending(label, shown)
-        for label, shown, spent, cap, write in (rows if uses_model else rows[2:])
+        for label, shown, spent, cap, write in (rows if _uses_model(run) else rows[2:])
     ]
+
+
+def _uses_model(run: Run) -> bool:
+    proposer = PROPOSERS.get(run.settings.proposer)
+    return proposer is None or proposer.prompts

@@ -8,7 +8,7 @@ from search.models import Experiment, Run, RunSettings, RunState
 from tests.support.kernels import kernel
 from tests.support.pages import defaults_of, text_of, url
 from tests.support.runner import L40S, ScriptedRunner
-from tests.support.runs import finished_run
+from tests.support.runs import admitted_run, finished_run
 
 
 def send(web, route="launch", query="", to=None, **changes):
@@ -118,6 +118,18 @@ def test_a_finished_run_goes_on_under_a_higher_budget(web, run):
     web.post(path, untouched)
     run.refresh_from_db()
     assert (run.state, run.settings.rounds) == (RunState.RUNNING, 3)
+
+
+def test_changing_a_cap_in_the_last_round_adds_no_round(web):
+    run = admitted_run(rounds=1)
+    path = url("budget", run.pk)
+    web.post(path, defaults_of(web.get(path).context["form"]) | {"max_tokens": 50_000})
+    run.refresh_from_db()
+    assert (run.settings.rounds, run.settings.max_tokens) == (1, 50_000)
+
+
+def test_the_budget_does_not_show_an_unknown_cost_as_nothing(web, run):
+    assert "Cost not known" in text_of(web.get(url("budget", run.pk)))
 
 
 def test_an_experiment_launches_each_named_arm_and_can_be_cancelled(web):
