@@ -90,9 +90,9 @@ def done(message: str, node: str = "") -> HttpResponse:
     return JsonResponse({"message": message, "node": node})
 
 
-def go_to(request: Request, url: str, message: str) -> HttpResponse:
-    """An action's success, on another page."""
-    messages.success(request, message)
+def go_to(request: Request, url: str, message: str = "", level: int = messages.SUCCESS) -> HttpResponse:
+    """An action's outcome, on another page."""
+    messages.add_message(request, level, message)  # Django drops an empty one.
     return HttpResponse(headers={"HX-Redirect": url})
 
 

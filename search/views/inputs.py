@@ -35,8 +35,16 @@ def named_in_query(request: HttpRequest, name: str, rows: QuerySet[Row]) -> Row 
 def posted_count(request: HttpRequest, name: str) -> int | None:
     text = request.POST.get(name, "").strip()
     if text and not re.fullmatch(ID, text):
-        raise Refused(f"The {name.replace('_', ' ')} must be a whole number.")
+        raise Refused(f"The {name.replace('_', ' ')} must be a whole number.", name)
     return int(text) if text else None
+
+
+def posted_amount(request: HttpRequest, name: str) -> float | None:
+    text = request.POST.get(name, "").strip()
+    try:
+        return float(text) if text else None
+    except ValueError:
+        raise Refused("That is not a number.", name) from None
 
 
 def search_words(request: HttpRequest) -> list[str]:

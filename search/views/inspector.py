@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.contrib import messages
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
@@ -11,9 +12,10 @@ from search import accounts, engine, review
 from search.library import bank
 from search.models import Branch, Category, Exchange, ExchangeState, Idea
 from search.proposers import PROPOSERS
+from search.templatetags.figures import sentence
 from search.views import source
 from search.views.access import Request, action, go_to, needs
-from search.views.inputs import find_node, posted_count
+from search.views.inputs import find_node, named_in_query, posted_amount, posted_count
 from search.views.run import find_run
 
 
@@ -50,7 +52,15 @@ def prompt(request: Request, pk: int) -> HttpResponse:
     waits = exchange.state in (ExchangeState.OPEN, ExchangeState.CLAIMED) and bool(
         proposer and proposer.outside
     )
-    return render(request, "runs/prompt.html", {"exchange": exchange, "run": exchange.run, "waits": waits})
+    earlier = named_in_query(request, "after", exchange.run.exchanges.all())
+    context = {
+        "exchange": exchange,
+        "run": exchange.run,
+        "waits": waits,
+        "writer": exchange.model or (earlier.model if earlier else ""),
+        "unusable": earlier if earlier and earlier.error and _asks_again(exchange, earlier) else None,
+    }
+    return render(request, "runs/prompt.html", context)
 
 
 @action(accounts.can_launch)
@@ -61,15 +71,19 @@ def answer(request: Request, pk: int) -> HttpResponse:
         model=request.POST.get("model", "").strip(),
         tokens_in=posted_count(request, "tokens_in"),
         tokens_out=posted_count(request, "tokens_out"),
+        cost_usd=posted_amount(request, "cost_usd"),
     )
-    outcome = (
-        f"The reply was of no use, so it is asked again: {exchange.error}" if exchange.error else "Answered."
-    )
-    if following := engine.open_prompts(exchange.run).filter(state=ExchangeState.OPEN).first():
-        return go_to(
-            request, reverse("prompt", args=[following.pk]), f"{outcome} Here is the next open prompt."
-        )
-    return go_to(request, reverse("run", args=[exchange.run_id]), outcome)
+    waiting = list(engine.open_prompts(exchange.run).filter(state=ExchangeState.OPEN))
+    retries = [each for each in waiting if exchange.error and _asks_again(each, exchange)]
+    following = next(iter(retries or waiting), None)
+    url = reverse("run", args=[exchange.run_id])
+    if following:
+        url = f"{reverse('prompt', args=[following.pk])}?after={exchange.pk}"
+    if retries:
+        return go_to(request, url)  # That page says why, beside the reply.
+    outcome = f"The reply was of no use. {sentence(exchange.error)}" if exchange.error else "Answered."
+    message = f"{outcome} Here is the next open prompt." if following else outcome
+    return go_to(request, url, message, messages.ERROR if exchange.error else messages.SUCCESS)
 
 
 @action(accounts.can_launch)
@@ -82,6 +96,10 @@ def predecessor(branch: Branch) -> Branch | None:
     """The kernel that this one repairs, edits or was seeded by."""
     above = branch.parent or branch.idea.parent
     return above if above and above.kernel else None
+
+
+def _asks_again(exchange: Exchange, earlier: Exchange) -> bool:
+    return (exchange.round_id, exchange.branch_id) == (earlier.round_id, earlier.branch_id)
 
 
 def _about_idea(idea: Idea) -> dict[str, Any]:

@@ -2,7 +2,7 @@ from search import engine
 from search.models import Branch, ExchangeState, Idea, RunState
 from tests.support.kernels import kernel
 from tests.support.model import ideas_reply
-from tests.support.pages import text_of, url
+from tests.support.pages import Page, text_of, url
 from tests.support.runs import admitted_run, drive
 
 
@@ -83,9 +83,30 @@ def test_answering_a_prompt_leads_to_the_next_one(web):
         False,
     )
     following = engine.open_prompts(run).first()
-    assert response["HX-Redirect"] == url("prompt", following.pk)
-    retry = act(web, "answer", following.pk, reply="I would rather not.")
-    assert "The reply was of no use" in text_of(web.get(retry["HX-Redirect"]))
+    assert response["HX-Redirect"] == f"{url('prompt', following.pk)}?after={first.pk}"
+    assert web.get(response["HX-Redirect"]).context["writer"] == "me"
+
+
+def test_an_unusable_reply_comes_back_to_be_mended_until_no_try_is_left(web):
+    run = admitted_run()
+    act(web, "answer", engine.open_prompts(run).get().pk, reply=ideas_reply(2, 1))
+    exchange = engine.open_prompts(run).first()
+    page = web.get(act(web, "answer", exchange.pk, reply="I would rather not.")["HX-Redirect"])
+    assert page.context["exchange"].branch == exchange.branch
+    assert "so it is asked for again" in text_of(page)
+    assert "I would rather not.</textarea>" in page.content.decode()
+    while page.context["unusable"]:
+        page = web.get(act(web, "answer", page.context["exchange"].pk, reply="No.")["HX-Redirect"])
+    assert "asked for again" not in text_of(page)
+    assert ("div", {"class": "notice bad"}) in Page(page).tags
+
+
+def test_a_reply_can_be_given_its_cost(web):
+    exchange = engine.open_prompts(admitted_run()).get()
+    for cost, status in (("much", 422), ("nan", 422), ("0.25", 200)):
+        assert act(web, "answer", exchange.pk, reply=ideas_reply(2, 1), cost_usd=cost).status_code == status
+    exchange.refresh_from_db()
+    assert exchange.cost_usd == 0.25
 
 
 def test_a_claimed_prompt_is_answered_only_once_it_is_released(web):
