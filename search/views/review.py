@@ -42,6 +42,7 @@ def kernel(request: Request, pk: int) -> HttpResponse:
         "run": branch.run,
         "standing": standing,
         "waits_for": engine.job_waits_for(standing.job) if standing.job else "",
+        "measuring_error": _measuring_error(standing),
         "result": result,
         "verdict": result.verdict if result else None,
         "distributions": charts.distributions(result.verdict) if result else [],
@@ -166,6 +167,12 @@ def parse_sizes(text: str) -> list[dict[str, str]]:
             raise Refused(f"Line {number} is not of the form NAME=VALUE, NAME=VALUE.", "sizes")
         shapes.append({name.strip(): value.strip() for name, _, value in pairs})
     return shapes
+
+
+def _measuring_error(standing: review.Standing) -> str:
+    """A further shape's own row says why it failed, and that is no fault of the kernel on its own sizes."""
+    shape_jobs = {each.shape.job_id for each in standing.further if each.shape}
+    return standing.job.error if standing.job and standing.job.pk not in shape_jobs else ""
 
 
 def _reason(request: Request) -> str:

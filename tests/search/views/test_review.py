@@ -54,11 +54,22 @@ def test_a_stale_approval_says_why_and_one_action_checks_it_again(web, approved)
     assert "stale" not in text_of(web.get(url("reviews")))
 
 
-def test_a_measurement_says_what_it_waits_for_and_why_it_gave_no_verdict(web, approved):
+def test_a_measurement_says_why_it_gave_no_verdict(web, approved):
+    upgraded = ScriptedRunner(torch="2.14.0", admission_status="too_large")
+    register("cpu", upgraded.environment)
+    web.post(url("check_again", approved.pk))
+    run_jobs(upgraded)
+    assert "gave no verdict. The operator was not admitted" in text_of(web.get(url("review", approved.pk)))
+
+
+def test_a_further_shape_that_fails_is_not_held_against_the_kernel_or_counted_as_approved(web, approved):
     web.post(url("try_shapes", approved.pk), {"sizes": "dim=128"})
     assert "Waiting for a cpu runner" in text_of(web.get(url("review", approved.pk)))
     run_jobs(ScriptedRunner(admission_status="too_large"))
-    assert "gave no verdict. The operator was not admitted" in text_of(web.get(url("review", approved.pk)))
+    text = text_of(web.get(url("review", approved.pk)))
+    assert "dim=128 scripted: too_large" in text
+    assert "gave no verdict" not in text
+    assert "0 of 1 further shape approved" in text_of(web.get(url("reviews")))
 
 
 def test_one_further_shape_can_be_revoked_by_itself(web, approved):
