@@ -1,5 +1,6 @@
 import pytest
 
+from gpu_runner.contracts import Flag
 from search import accounts, review
 from search.engine.runners import register
 from search.errors import Refused
@@ -26,6 +27,16 @@ def test_the_page_shows_the_timings_errors_sanitizer_and_profile(web, run):
         "DRAM 61%",
     ):
         assert words in text
+
+
+def test_a_flag_shows_wherever_a_kernel_is_put_forward_as_the_best(web, run):
+    paths = [url("home"), url("reviews"), url("operators"), url("run", run.pk)]
+    assert not any("Flagged" in text_of(web.get(path)) for path in paths)
+    result = run.best.result
+    result.data["flags"] = [Flag.BEATS_FLOOR]
+    result.save()
+    for path in paths:
+        assert Flag.BEATS_FLOOR.meaning in text_of(web.get(path)), path
 
 
 def test_an_approval_is_refused_if_a_newer_result_came_after_the_one_shown(web, run):
