@@ -1,3 +1,7 @@
+import re
+from html import unescape
+from symtable import symtable
+
 import pytest
 
 from gpu_runner.contracts import Flag
@@ -100,6 +104,15 @@ def test_only_an_approved_kernel_downloads_as_a_package_but_any_as_a_file(web, r
     refusal = web.get(url("download", run.best_id, "package"))
     assert (refusal.status_code, "approved" in text_of(refusal)) == (409, True)
     assert web.get(url("download", run.best_id, "source")).content.decode() == run.best.kernel.source
+
+
+def test_the_usage_example_needs_only_a_model_and_its_inputs_and_turns_gradients_off(web, approved):
+    example = unescape(
+        re.findall('id="usage">(.*?)</pre>', web.get(url("review", approved.pk)).text, re.S)[0]
+    )
+    names = symtable(example, "usage", "exec").get_symbols()
+    free = {name.get_name() for name in names if not (name.is_imported() or name.is_assigned())}
+    assert (free, "torch.no_grad()" in example) == ({"model", "inputs"}, True)
 
 
 def test_the_evidence_downloads_as_an_attachment(web, approved):
