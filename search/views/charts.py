@@ -11,6 +11,7 @@ from search.models import Round, Run
 from search.templatetags.parts import baseline
 
 MAX_DOTS = 200
+MIN_REACH = 0.01
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,13 @@ class Chart:
 
 @dataclass(frozen=True)
 class Distribution:
-    """One contender's timed calls. Places are percentages of an axis that starts at zero."""
+    """One contender's timed calls. Places are percentages of an axis, from its left end."""
 
     timing: contracts.Timing
     comparison: contracts.Comparison | None
-    median_at: float
-    samples_at: list[float]
+    median_at: float  # on an axis from zero, which all contenders share
+    samples_at: list[float]  # on an axis that has the median in its middle
+    reach: float  # how far that axis goes to each side, as a share of the median
 
 
 def best_so_far(run: Run, rounds: Sequence[Round]) -> list[Chart]:
@@ -68,22 +70,28 @@ def arms_against_tokens(index: int, comparison: OperatorComparison) -> Chart:
 
 
 def distributions(verdict: contracts.Verdict) -> list[Distribution]:
-    """All on one axis, which stray slow calls do not stretch: they pile up at its end."""
-    samples = [sorted(timing.samples_ms) or [timing.time_ms] for timing in verdict.timings]
-    slowest = max((each[len(each) * 9 // 10] for each in samples), default=0)
+    """A GPU's calls differ by a percent or so, which an axis from zero would draw as one dot.
+
+    So each contender's are drawn around its median, all on one scale. Strays pile up at the ends.
+    """
+    timings = sorted(verdict.timings, key=lambda timing: (timing.name != "kernel", timing.time_ms))
+    slowest_ms = max((timing.time_ms for timing in timings), default=0) or inf
+    offsets = [
+        [sample_ms / timing.time_ms - 1 for sample_ms in timing.samples_ms[:MAX_DOTS] if timing.time_ms]
+        for timing in timings
+    ]
+    usual = [sorted(map(abs, each))[len(each) * 9 // 10] for each in offsets if each]
+    reach = max(MIN_REACH, 1.25 * max(usual, default=0))
     comparisons = {comparison.against: comparison for comparison in verdict.comparisons}
-
-    def place(time_ms: float) -> float:
-        return round(min(100.0, 100 * time_ms / (1.1 * slowest)), 2) if slowest else 0
-
     return [
         Distribution(
             timing,
             comparisons.get(timing.name),
-            place(timing.time_ms),
-            [*map(place, timing.samples_ms[:MAX_DOTS])],
+            round(100 * timing.time_ms / slowest_ms, 2),
+            [round(50 + 50 * max(-1.0, min(1.0, offset / reach)), 2) for offset in own],
+            reach,
         )
-        for timing in sorted(verdict.timings, key=lambda timing: (timing.name != "kernel", timing.time_ms))
+        for timing, own in zip(timings, offsets, strict=True)
     ]
 
 

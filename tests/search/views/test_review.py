@@ -4,11 +4,12 @@ from symtable import symtable
 
 import pytest
 
-from gpu_runner.contracts import Flag
+from gpu_runner.contracts import Flag, Timing
 from search import accounts, review
 from search.engine.runners import register
 from search.errors import Refused
 from search.review import State
+from search.views.charts import distributions
 from search.views.review import parse_sizes
 from search.views.source import diff, highlighted
 from tests.support.pages import text_of, url
@@ -31,6 +32,17 @@ def test_the_page_shows_the_timings_errors_sanitizer_and_profile(web, run):
         "DRAM 61%",
     ):
         assert words in text
+
+
+def test_calls_that_differ_by_a_percent_are_drawn_apart_however_slow_the_baseline(run):
+    timings = [
+        Timing(name="eager", time_ms=10, samples_ms=[10] * 19 + [50]),
+        Timing(name="kernel", time_ms=1, samples_ms=[0.99, 1, 1.01]),
+        Timing(name="incumbent", time_ms=0),
+    ]
+    ours, _, eager = distributions(run.best.result.verdict.model_copy(update={"timings": timings}))
+    assert (ours.samples_at, eager.samples_at[-2:]) == ([10, 50, 90], [50, 100])
+    assert (ours.median_at, eager.median_at) == (10, 100)
 
 
 def test_a_flag_shows_wherever_a_kernel_is_put_forward_as_the_best(web, run):
