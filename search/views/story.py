@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from django.db.models.functions import Coalesce
 
 from search.models import Branch, BranchStatus
+from search.templatetags.figures import over
 
 
 @dataclass(frozen=True)
@@ -15,9 +16,11 @@ class Step:
 
     @property
     def gain(self) -> float | None:
-        """How many times faster it is than the step before."""
-        earlier = self.before.speedup if self.before else 1
-        return self.branch.speedup / earlier if self.branch.speedup and earlier else None
+        """How many times faster it is than the step before.
+
+        By their times, as the search ranks them, since each speed-up has the noise of its own baseline.
+        """
+        return over(self.before.time_ms, self.branch.time_ms) if self.before else self.branch.speedup
 
 
 def story_of(last: Branch) -> list[Step]:

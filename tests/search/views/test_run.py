@@ -47,6 +47,11 @@ def test_the_story_gives_each_steps_gain_and_counts_the_failures_on_the_way(web,
     assert "−50% on the step before" in text
 
 
+def test_a_steps_gain_agrees_with_the_times_when_the_baseline_wavered(line):
+    line.branches.filter(pk=line.best_id).update(speedup=0.9)
+    assert story_of(line.best)[-1].gain == 4
+
+
 def test_the_charts_hold_the_best_so_far_with_the_baselines_and_the_floor(web, line):
     rounds, tokens, _ = (chart.data for chart in web.get(url("run_progress", line.pk)).context["charts"])
     assert (rounds["x"], rounds["series"][0]["values"]) == ([1, 2, 3], [2, 2, 4])
