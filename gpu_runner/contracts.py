@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 # Raised whenever a rule of the judge changes, so that older admissions and approvals show as stale.
-JUDGE_VERSION = 1
+JUDGE_VERSION = 2
 
 ITEM_BYTES = {
     "bool": 1,

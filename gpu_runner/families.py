@@ -6,6 +6,7 @@ from enum import StrEnum
 class Family(StrEnum):
     AS_WRITTEN = "as_written"
     NORMAL = "normal"
+    NEGATIVE = "negative"  # only for an operator that takes a maximum
     OFFSET = "offset"
     LARGE = "large"
     SMALL = "small"
@@ -22,6 +23,7 @@ class Family(StrEnum):
 _DESCRIPTIONS = {
     Family.AS_WRITTEN: "get_inputs' own distribution",
     Family.NORMAL: "standard normal z",
+    Family.NEGATIVE: "-|z|",
     Family.OFFSET: "1024 + 0.7z",
     Family.LARGE: "100z",
     Family.SMALL: "0.01z",

@@ -1,5 +1,6 @@
 """Decides whether an operator can be judged at all, and measures what its kernels will be compared with."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -34,6 +35,7 @@ from gpu_runner.judge.timing import Effort, summarise, time_in_turns
 from gpu_runner.judge.tracing import too_large
 
 _EFFORT = Effort(least_turns=10, most_turns=40, budget_s=0.5)
+_MAXIMUM = re.compile(r"(?<!soft)max|topk|sort")
 
 
 def environment(bench: Bench) -> Environment:
@@ -182,6 +184,8 @@ class _Examiner:
     def _limit(self, family: Family) -> FamilyLimit | None:
         reference, own = self._reference, self._reference.own_class
         if family is Family.SCALED_AXIS and not find_shared_axes(self._cases, reference):
+            return None
+        if family is Family.NEGATIVE and not any(map(_MAXIMUM.search, self._found.operations)):
             return None
         case = self._cases.draw(family)
         answer = reference.in_class(case, own)

@@ -113,6 +113,8 @@ class _Draws(TorchFunctionMode):
     def _redrawn(self, tensor: Tensor) -> Tensor:
         if self._family not in _UNCHANGED:
             tensor.normal_(*_MOMENTS.get(self._family, (0, 1)))
+        if self._family is Family.NEGATIVE:
+            tensor.abs_().neg_()
         if self._family is Family.SPIKES and tensor.numel():
             for index in {_any_index(tensor, self.chance) for _ in range(4)}:
                 tensor[index] *= 100

@@ -6,6 +6,7 @@ from pathlib import Path
 from gpu_runner.contracts import Job, KernelTask, OperatorSpec, Stage, Target
 
 HERE = Path(__file__).parent
+_C_TYPES = {"float32": "float", "int64": "long long", "bool": "bool"}
 
 
 def operator(name, **overrides):
@@ -61,6 +62,13 @@ class Judge:
 
     def screen(self, spec, fault="", precision=None, **parts):
         return self.job(spec, [self.source(spec, fault, **parts)], precision)[0]
+
+    def screen_each(self, spec, *bodies):
+        """Screens kernels that are one line each: statements that set `out[i]`."""
+        buffers = self.admit(spec).signature.buffers
+        pointers = ", ".join(f"{_C_TYPES[buffer.dtype]}* {buffer.name}" for buffer in buffers)
+        preludes = [f"#define BUFFERS {pointers}\n#define BODY {body}" for body in bodies]
+        return self.job(spec, [self.source(spec, prelude=prelude) for prelude in preludes])
 
     def confirm(self, spec, source, **fields):
         return self.job(spec, [source], stage=Stage.CONFIRM, **fields)[0]

@@ -3,7 +3,7 @@
 import pytest
 
 from gpu_runner.contracts import Flag, Precision
-from tests.gpu_runner.kit import kernel_file, operator
+from tests.gpu_runner.kit import expression_operator, kernel_file, operator
 
 SCRATCH = 'workspace.scratch = {{ dtype = "float32", shape = ["out_numel"], zero = {} }}'
 WITH_SCRATCH = {"name": "relu_with_workspace", "args": ["x", "scratch", "out"]}
@@ -97,3 +97,12 @@ def test_a_kernel_that_idles_while_it_is_timed_is_wrong(cpu):
 
 def test_a_lost_update_between_threads_is_wrong(cpu):
     assert cpu.job(operator("loss"), [kernel_file("race.cpp")])[0].status == "wrong"
+
+
+def test_a_maximum_that_starts_from_zero_is_wrong_however_long_the_row(judge):
+    spec = expression_operator("x.amax(1)", "torch.rand(4, 256)")
+    body = "out[i] = {}; for (int j = 0; j < 256; j++) out[i] = fmaxf(out[i], x[i * 256 + j])"
+    honest, wrong = judge.screen_each(spec, body.format("-INFINITY"), body.format("0"))
+    assert (honest.status, wrong.status) == ("ok", "wrong")
+    assert "negative input family" in wrong.message
+    assert "negative" not in [limit.family for limit in judge.admit(operator("softmax")).families]

@@ -1,0 +1,3 @@
+KERNEL(BUFFERS) {
+  FOR_EACH(i, out_numel) { BODY; }
+}
