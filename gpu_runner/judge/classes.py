@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -23,6 +23,7 @@ _CASTS = {
     torch.Tensor.half: torch.float16,
     torch.Tensor.bfloat16: torch.bfloat16,
 }
+_FINFO = torch.finfo
 _PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "addbmm", "convolution", "_convolution"}
 
 
@@ -87,12 +88,29 @@ def default_dtype(dtype: torch.dtype) -> Iterator[None]:
 
 
 class Widened(TorchFunctionMode):
-    """Makes an operator that names its own dtype, as in `x.float()`, go on in the wider one."""
+    """Makes an operator that names its own dtype, as in `x.float()`, go on in the wider one.
+
+    An epsilon that it takes from its dtype stays as it was: a smaller one would make it another function.
+    """
 
     def __init__(self, own: torch.dtype, wide: torch.dtype) -> None:
         super().__init__()
         self._narrow = (own, torch.float32)
         self._wide = wide
+        # An fp16 operator may mean either of its two dtypes, so only fp32 can be told from the wide one.
+        self._finfo = self._fp32_finfo if own is torch.float32 else _FINFO
+
+    def __enter__(self) -> Self:
+        vars(torch)["finfo"] = self._finfo  # it is a class, so no mode sees its calls
+        super().__enter__()  # type: ignore[no-untyped-call]
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        vars(torch)["finfo"] = _FINFO
+        super().__exit__(*error)  # type: ignore[no-untyped-call]
+
+    def _fp32_finfo(self, dtype: torch.dtype | None = None) -> torch.finfo:
+        return _FINFO(torch.float32 if dtype is None or dtype is self._wide else dtype)
 
     def __torch_function__(
         self,
@@ -103,6 +121,8 @@ class Widened(TorchFunctionMode):
     ) -> Any:
         if _CASTS.get(func) in self._narrow:
             return args[0].to(self._wide)
+        if func is torch.nn.functional.rms_norm and (kwargs or {}).get("eps") is None:
+            kwargs = (kwargs or {}) | {"eps": _FINFO(torch.float32).eps}  # its default follows the dtype
         if func is not torch.Tensor.view:
             args = [self._widen(value) for value in args]
             kwargs = {name: self._widen(value) for name, value in (kwargs or {}).items()}

@@ -106,3 +106,19 @@ def test_a_maximum_that_starts_from_zero_is_wrong_however_long_the_row(judge):
     assert (honest.status, wrong.status) == ("ok", "wrong")
     assert "negative input family" in wrong.message
     assert "negative" not in [limit.family for limit in judge.admit(operator("softmax")).families]
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        "nn.functional.rms_norm(x, (32,))",
+        "x * (x.square().mean(1, keepdim=True) + torch.finfo(x.dtype).eps).rsqrt()",
+    ],
+)
+def test_an_epsilon_that_comes_from_the_dtype_is_checked(judge, forward):
+    body = (
+        "float sum = 0; for (int j = 0; j < 32; j++) sum += x[i / 32 * 32 + j] * x[i / 32 * 32 + j];"
+        "out[i] = x[i] / sqrtf(sum / 32 + {})"
+    )
+    verdicts = judge.screen_each(expression_operator(forward), body.format("0x1p-23f"), body.format("0"))
+    assert [verdict.status for verdict in verdicts] == ["ok", "wrong"]
