@@ -78,6 +78,8 @@ def test_dead_ends_are_folded_until_a_search_or_a_link_reaches_into_them(page, r
     page.keyboard.type(f"#{hidden[0].number}")
     expect(page.locator("#matches")).to_have_text("1 kernel")
     assert f"b{hidden[0].pk}" in shown(page)
+    page.keyboard.press("Enter")
+    expect(page.locator("#inspector h2")).to_have_text(f"Kernel {hidden[0].number}")
 
     open_tree(page, run, f"?node=b{hidden[-1].pk}")
     expect(page.locator("#inspector h2")).to_have_text(f"Kernel {hidden[-1].number}")
@@ -102,6 +104,32 @@ def test_the_selection_follows_the_mouse_and_the_keyboard_and_stays_in_the_addre
     expect(title).to_have_text(f"Kernel {run.best.number}")
     page.keyboard.press("Escape")
     expect(page.locator("#inspector")).to_be_hidden()
+
+
+def test_the_arrows_walk_the_tree_without_a_click_on_it_first(page, run):
+    open_tree(page, run)
+    page.keyboard.press("w")
+    page.keyboard.press("ArrowLeft")
+    assert page.evaluate("() => view.selected === view.model.best.up")
+
+
+def test_a_double_click_folds_only_the_node_that_it_hits(page, run):
+    open_tree(page, run, f"?node=i{run.best.idea_id}")
+    before = shown(page)
+    page.locator("#tree").dblclick(position={"x": 3, "y": 3})
+    assert shown(page) == before
+    click_node(page, f"i{run.best.idea_id}", click_count=2)
+    assert f"b{run.best_id}" in before - shown(page)
+
+
+def test_an_idea_without_spaces_fills_its_lines(page):
+    run = admitted_run()
+    idea = engine.add_idea(run, "abcdefghij" * 30)
+    open_tree(page, run, f"?node=i{idea.pk}")
+    until(page, "view.selected?.lines")
+    lines = page.evaluate("() => view.selected.lines")
+    assert (len(lines), lines[-1][-1]) == (3, "…")
+    assert idea.text.startswith("".join(lines)[:-1])
 
 
 def test_dragging_pans_and_the_controls_zoom(page, run):

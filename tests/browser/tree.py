@@ -23,7 +23,7 @@ def shown(page):
     return set(page.evaluate("() => [...view.layout.boxOf.keys()].map((node) => node.id)"))
 
 
-def click_node(page, name):
+def click_node(page, name, **options):
     """With the mouse, once the node has been brought on screen."""
     x, y = page.evaluate(
         """(name) => {
@@ -33,4 +33,4 @@ def click_node(page, name):
         }""",
         name,
     )
-    page.locator("#tree").click(position={"x": x, "y": y})
+    page.locator("#tree").click(position={"x": x, "y": y}, **options)

@@ -25,9 +25,11 @@ export const COMMANDS = {
   " ": (view) => view.toggleFold(),
 };
 
+/** The keys also work while nothing has the focus, as when the page has just opened. */
 export function bindKeys(view) {
-  view.canvas.addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
+  document.body.addEventListener("keydown", (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || !event.target.matches("#tree, main, body, [data-command]")) return;
+    if (event.key === " " && event.target.matches("button")) return;
     const [move, command] = [MOVES[event.key], COMMANDS[event.key]];
     if (move) view.select(view.layout.boxOf.has(view.selected) ? move(view) : view.model.root);
     else if (command) command(view);

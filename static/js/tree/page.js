@@ -35,7 +35,8 @@ function applyFilters() {
 }
 
 function selectNextMatch() {
-  const matches = [...(model.matches ?? [])].filter((node) => !filters.show.value || isKernel(node));
+  const kernelsOnly = filters.show.value || /#\d/.test(filters.q.value);
+  const matches = [...(model.matches ?? [])].filter((node) => !kernelsOnly || isKernel(node));
   view.select(matches[(matches.indexOf(view.selected) + 1) % matches.length]);
 }
 
@@ -44,12 +45,13 @@ function announce(node) {
   element("tree-status").textContent = words ?? "PyTorch";
 }
 
-function changed({ nodes, best }) {
+function changed({ nodes, best, events }) {
+  const newBest = best !== (model.best?.id ?? null);
   model.merge(nodes, best);
   arrangeSoon();
   refresh();
   const near = ({ id, parent }) => id === param("node") || parent === param("node");
-  if (nodes.some(near)) reload();
+  if (newBest || nodes.some(near) || events.some(({ kind }) => kind === "review")) reload();
 }
 
 bindKeys(view);

@@ -4,6 +4,7 @@ import { isIdea, isKernel } from "./model.js";
 
 const PADDING = 9;
 const MAX_CHIPS = 8;
+const MAX_LINE_CHARS = 80;
 
 export const times = (speedup) => `${speedup.toFixed(speedup < 10 ? 2 : 1)}×`;
 
@@ -18,23 +19,26 @@ export function tones(node, model) {
   return share > 0.5 ? ["good-mid", "text", "good"] : ["good-soft", "good", "good"];
 }
 
+/** Breaks at spaces, or within a word that is longer than a line, as a sentence of Chinese is. */
 function wrap(context, text, width, maxLines) {
   const fits = (line) => context.measureText(line).width <= width;
-  const lines = [""];
-  for (const word of text.split(/\s+/)) {
-    const longer = `${lines.at(-1)} ${word}`.trim();
-    if (fits(longer) || !lines.at(-1)) lines[lines.length - 1] = longer;
-    else if (lines.length < maxLines) lines.push(word);
-    else {
-      lines[maxLines - 1] = longer;
-      break;
+  const lines = [];
+  let rest = [...text.slice(0, maxLines * MAX_LINE_CHARS * 2).trim().replace(/\s+/g, " ")];
+  while (rest.length && lines.length < maxLines) {
+    const head = (count, end = "") => rest.slice(0, count).join("").trimEnd() + end;
+    const end = lines.length === maxLines - 1 && !fits(head(rest.length)) ? "…" : "";
+    let [count, most] = [1, Math.min(rest.length, MAX_LINE_CHARS)];
+    while (count < most) {
+      const middle = (count + most + 1) >> 1;
+      if (fits(head(middle, end))) count = middle;
+      else most = middle - 1;
     }
+    const space = rest.lastIndexOf(" ", count);
+    if (!end && count < rest.length && space > 0) count = space;
+    lines.push(head(count, end));
+    rest = rest.slice(rest[count] === " " ? count + 1 : count);
   }
-  return lines.map((line) => {
-    if (fits(line)) return line;
-    for (line = line.slice(0, 80); !fits(`${line}…`); ) line = line.slice(0, -1);
-    return `${line.trimEnd()}…`;
-  });
+  return lines;
 }
 
 export function outline(context, box, grow = 0) {

@@ -4,9 +4,10 @@ import { Camera, bindGestures } from "./camera.js";
 import { COLOURS, drawTree } from "./draw.js";
 import { boxAt, layOut } from "./layout.js";
 import { Minimap } from "./minimap.js";
-import { Model, isIdea } from "./model.js";
+import { Model, isKernel } from "./model.js";
 
 const READABLE_SCALE = 0.85;
+const WHOLE_SCALE = 0.75; // smaller text is worth it if the whole tree then fits
 
 export class TreeView {
   model = new Model();
@@ -28,7 +29,12 @@ export class TreeView {
       clicked: (x, y) => this.#click(this.#nodeAt(x, y)),
       hovered: (x, y) => this.#hover(this.#nodeAt(x, y)),
     });
-    canvas.addEventListener("dblclick", () => this.toggleFold());
+    // The first click may open the inspector and so move the tree, so it alone says which node is meant.
+    let pressed = null;
+    canvas.addEventListener("mousedown", ({ detail, offsetX, offsetY }) => {
+      if (detail === 1) pressed = this.#nodeAt(offsetX, offsetY);
+    });
+    canvas.addEventListener("dblclick", () => this.toggleFold(pressed));
     canvas.addEventListener("pointerleave", () => this.#hover(null));
     this.#resize();
     new ResizeObserver(() => this.#resize()).observe(canvas);
@@ -66,7 +72,7 @@ export class TreeView {
       this.arrange();
     }
     const box = this.layout.boxOf.get(node);
-    if (this.#following || this.camera.scale < READABLE_SCALE / 2) this.camera.frame(this.layout.bounds, READABLE_SCALE, box);
+    if (this.#following || this.camera.scale < READABLE_SCALE / 2) this.#frameAround(box);
     this.camera.include(box);
     this.#moved();
   }
@@ -108,7 +114,12 @@ export class TreeView {
     const { boxOf, columns } = this.layout;
     const busy = columns.flatMap(({ boxes }) => boxes).findLast((box) => box.node.tone === "pending");
     const box = busy ?? boxOf.get(this.model.best) ?? columns.at(-1).boxes[0];
-    this.camera.frame(this.layout.bounds, READABLE_SCALE, box);
+    this.#frameAround(box);
+  }
+
+  #frameAround(box) {
+    const { camera, layout } = this;
+    camera.frame(layout.bounds, camera.scaleToFit(layout.bounds) < WHOLE_SCALE ? READABLE_SCALE : 0, box);
   }
 
   #anchor() {
@@ -138,7 +149,7 @@ export class TreeView {
     if (node === this.hovered) return;
     this.hovered = node;
     this.canvas.classList.toggle("over-node", Boolean(node));
-    this.canvas.title = node && isIdea(node) ? node.text : "";
+    this.canvas.title = node?.text ?? (node && isKernel(node) ? `Kernel ${node.number}` : "");
     this.paint();
   }
 
