@@ -57,13 +57,38 @@ class Standard:
 
     @cached_property
     def sizes(self) -> list[Norms]:
+        if not self._infinities:
+            return self._whole_sizes
+        return [size_of(output) for output in self._comparable(self.truth)]
+
+    @cached_property
+    def _whole_sizes(self) -> list[Norms]:
         return [size_of(output) for output in self.truth]
+
+    def is_finite(self, outputs: list[Tensor]) -> bool:
+        """But for the infinities that the operator means."""
+        return all_finite(self._comparable(outputs))
+
+    @cached_property
+    def _infinities(self) -> dict[int, Tensor]:
+        """On its own inputs an infinite answer is meant, as under a mask. On others it is an overflow."""
+        if self.family is not Family.AS_WRITTEN:
+            return {}
+        return {at: self.truth[at].isinf() for at, size in enumerate(self._whole_sizes) if not size.finite}
+
+    def _comparable(self, outputs: list[Tensor]) -> list[Tensor]:
+        """Where an infinity is meant, 0 if the answer has it too, and NaN if not."""
+        outputs = list(outputs)
+        for at, meant in self._infinities.items():
+            matched = meant & (outputs[at] == self.truth[at])
+            outputs[at] = outputs[at].masked_fill(meant, math.nan).masked_fill_(matched, 0)
+        return outputs
 
     def errors(self, outputs: list[Tensor], skip_non_finite: bool = False) -> list[Norms]:
         """Zero for integer outputs, which have a rule of their own."""
         return [
             distance(output, truth, skip_non_finite) if truth.is_floating_point() else Norms(0, 0)
-            for output, truth in zip(outputs, self.truth, strict=True)
+            for output, truth in zip(self._comparable(outputs), self._comparable(self.truth), strict=True)
         ]
 
     def judge(
@@ -102,7 +127,7 @@ class Standard:
 
     def _finding(self, precision: Precision, miss: Miss | None, **figures: float | None) -> Finding:
         own = self._in_class(precision) if miss else None
-        if own is not None and not (all_finite(own) and all_finite(self.truth)):
+        if own is not None and not (self.is_finite(own) and self.is_finite(self.truth)):
             return Finding(FamilyError(family=self.family, passed=True), excused=True)
         return Finding(FamilyError(family=self.family, passed=not miss, **figures), miss)
 

@@ -27,7 +27,7 @@ from gpu_runner.judge.bench import Bench
 from gpu_runner.judge.classes import classes_of, own_class
 from gpu_runner.judge.floor import find_floor
 from gpu_runner.judge.inputs import Cases
-from gpu_runner.judge.norms import all_finite, distance, size_of
+from gpu_runner.judge.norms import distance, size_of
 from gpu_runner.judge.operators import Case, Operator, describe_error
 from gpu_runner.judge.reference import Reference
 from gpu_runner.judge.survey import Survey, survey
@@ -194,10 +194,10 @@ class _Examiner:
             return None
         standard = Standard(reference, family, case)
         overflows = family is Family.HUGE and own is Precision.FP16
-        if overflows or not all_finite(answer) or not all_finite(standard.truth):
+        if overflows or not standard.is_finite(answer) or not standard.is_finite(standard.truth):
             self._dropped[family] = f"PyTorch in {own} is not finite on it"
             return None
-        if self._precision is not own and not self._finite_in_class(case):
+        if self._precision is not own and not self._finite_in_class(standard, case):
             # It stays in the list: a kernel that passes it too meets the other classes.
             self._dropped[family] = f"PyTorch in {self._precision} is not finite on it"
             return FamilyLimit(family=family)
@@ -208,9 +208,9 @@ class _Examiner:
             self._test_teeth(standard, case, answer)
         return FamilyLimit(family=family, rms_limit=error.rms_limit, max_limit=error.max_limit)
 
-    def _finite_in_class(self, case: Case) -> bool:
+    def _finite_in_class(self, standard: Standard, case: Case) -> bool:
         try:
-            return all_finite(self._reference.in_class(case, self._precision))
+            return standard.is_finite(self._reference.in_class(case, self._precision))
         except (RuntimeError, NotImplementedError) as error:
             message = f"PyTorch cannot run this operator in {self._precision}: {describe_error(error)}"
             raise Refusal(AdmissionStatus.UNSUPPORTED, message) from None

@@ -61,7 +61,7 @@ def _outliers(actual: Tensor, expected: Tensor, limit: float) -> tuple[int, int,
     """How many elements are past the limit or not finite, the first of them, and the worst of all."""
     count, first, worst, largest, offset = 0, 0, 0, -1.0, 0
     for got, wanted in chunks(actual, expected):
-        gap = (wanted.double() - got).abs_().nan_to_num_(math.inf, math.inf)
+        gap = (wanted.double() - got).abs_().nan_to_num_(math.inf, math.inf).masked_fill_(wanted == got, 0)
         outside = gap.isinf() | (gap > limit)
         if not count:
             first = offset + int(outside.to(torch.uint8).argmax())

@@ -122,3 +122,14 @@ def test_an_epsilon_that_comes_from_the_dtype_is_checked(judge, forward):
     )
     verdicts = judge.screen_each(expression_operator(forward), body.format("0x1p-23f"), body.format("0"))
     assert [verdict.status for verdict in verdicts] == ["ok", "wrong"]
+
+
+def test_the_infinities_of_a_masked_answer_must_match(judge):
+    spec = expression_operator(
+        "x.masked_fill(mask, -torch.inf)", "torch.rand(16, 32), torch.rand(16, 32) > 0.5", arguments="x, mask"
+    )
+    fills = ("-INFINITY", "x[i]", "0", "INFINITY")
+    bodies = [f"out[i] = mask[i] ? {fill} : x[i]" for fill in fills]
+    verdicts = judge.screen_each(spec, *bodies, "out[i] = mask[i] || i < 32 ? -INFINITY : x[i]")
+    assert [verdict.status for verdict in verdicts] == ["ok", *["wrong"] * 4]
+    assert "is 0, expected -inf" in verdicts[2].message
