@@ -1,5 +1,5 @@
 // The panel that shows the selected node, beside the tree and the table.
-import { param, setParams } from "./address.js";
+import { param, setParams, withParams } from "./address.js";
 import { fetchText, merge, paced } from "./live.js";
 
 const panel = document.getElementById("inspector");
@@ -28,10 +28,15 @@ export function inspect(id) {
 document.addEventListener("click", (event) => {
   const tab = event.target.closest("[data-keeps-selection]");
   if (tab) tab.search = location.search;
+  const sorting = event.target.closest("th a, #pages a");
+  if (sorting) sorting.href = withParams(sorting.href, { node: param("node") });
   const link = event.target.closest("[data-node]");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   inspect(link.dataset.node);
+});
+document.querySelector(".toolbar").addEventListener("formdata", ({ formData }) => {
+  if (param("node")) formData.set("node", param("node"));
 });
 // An action may name the node to show next.
 document.addEventListener("acted", ({ detail }) => inspect(detail || param("node")));

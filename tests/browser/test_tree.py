@@ -179,3 +179,12 @@ def test_the_table_and_the_charts_are_live(page):
     run = drive(run)
     expect(page.locator("#branches tbody tr")).to_have_count(run.branch_count)
     expect(page.locator("#branches tbody tr").last).to_contain_text(f"#{run.branch_count}")
+
+
+def test_the_table_keeps_its_selection_when_it_is_sorted_or_filtered(page, run):
+    page.goto(url("run_table", run.pk))
+    page.get_by_role("link", name=f"#{run.best.number}", exact=True).click()
+    page.get_by_role("link", name="Time", exact=True).click()
+    expect(page).to_have_url(re.compile(f"sort=time.*node=b{run.best_id}|node=b{run.best_id}.*sort=time"))
+    page.get_by_label("Which kernels").select_option("confirmed")
+    expect(page).to_have_url(re.compile(f"show=confirmed.*node=b{run.best_id}"))
