@@ -1,5 +1,6 @@
 // Keeps every [data-live] part of the page current, by fetching the page again and merging it in place.
 import { Idiomorph } from "../vendor/idiomorph/idiomorph.js";
+import { setOffline } from "./offline.js";
 
 const MIN_GAP_MS = 400;
 const RETRY_MS = 3000;
@@ -51,7 +52,11 @@ export async function fetchText(url, options) {
 
 export const refresh = paced(async () => {
   // The header keeps a refresh from using up the messages that are meant for the next page.
-  const html = await fetchText(location.href, { headers: { "X-Refresh": "1" } });
+  const html = await fetchText(location.href, { headers: { "X-Refresh": "1" } }).catch((error) => {
+    setOffline("page", true);
+    throw error;
+  });
+  setOffline("page", false);
   const page = new DOMParser().parseFromString(html, "text/html");
   for (const part of document.querySelectorAll("[data-live]")) {
     const fresh = page.getElementById(part.id);

@@ -1,10 +1,11 @@
 // Follows a run's events, and after any break resumes from the last one that arrived.
+import { setOffline } from "./offline.js";
+
 const SILENCE_MS = 40_000; // the server speaks at least every 15 s, so this much silence is a dead link
 const LOGGED_OUT = 4401;
 const MAX_RETRY_MS = 5_000;
 
 export function follow(path, after, onMessage) {
-  const notice = document.getElementById("offline");
   let retryMs = 250;
 
   function connect() {
@@ -14,7 +15,7 @@ export function follow(path, after, onMessage) {
       clearTimeout(watchdog);
       socket.onmessage = socket.onclose = null;
       socket.close();
-      notice.hidden = retryMs < 1000; // a blink is not worth a warning
+      setOffline("socket", retryMs >= 1000); // a blink is not worth a warning
       setTimeout(connect, retryMs);
       retryMs = Math.min(2 * retryMs, MAX_RETRY_MS);
     }
@@ -22,7 +23,7 @@ export function follow(path, after, onMessage) {
     socket.onmessage = ({ data }) => {
       clearTimeout(watchdog);
       watchdog = setTimeout(lost, SILENCE_MS);
-      notice.hidden = true;
+      setOffline("socket", false);
       retryMs = 250;
       const message = JSON.parse(data);
       after = message.number;

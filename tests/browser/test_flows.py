@@ -220,3 +220,12 @@ def test_the_theme_is_remembered_and_no_page_is_wider_than_a_phone(page):
         expect(page.locator("body")).not_to_have_css("background-color", light)
         assert page.evaluate("() => document.documentElement.scrollWidth") == 380, path
     page.evaluate("() => localStorage.clear()")
+
+
+def test_a_page_that_polls_says_so_while_it_cannot_reach_the_server(page):
+    notice = page.get_by_text("The connection is lost")
+    page.goto(url("runners"))
+    page.route(page.url, lambda route: route.abort())
+    expect(notice).to_be_visible()
+    page.unroute(page.url)
+    expect(notice).to_be_hidden()
