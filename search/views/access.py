@@ -78,7 +78,7 @@ def action(check: Check) -> Callable[[View[P]], View[P]]:
                 return view(request, *args, **kwargs)
             except Refused as error:
                 status = 409 if isinstance(error, Conflict) else 422
-                return JsonResponse({"message": sentence(str(error))}, status=status)
+                return JsonResponse({"message": sentence(str(error)), "field": error.field}, status=status)
 
         return needs(check)(require_POST(attempt))
 

@@ -36,14 +36,27 @@ function toast(text, tone) {
   if (tone !== "bad") setTimeout(() => notice.remove(), TOAST_MS);
 }
 
+/** Those that an action sends: the ones that it names, or else its form's. */
+function fieldsOf(element) {
+  const named = element.closest("[hx-include]")?.getAttribute("hx-include");
+  return [...(named ? document.querySelectorAll(named) : (element.closest("form")?.elements ?? []))];
+}
+
+function blame(field) {
+  if (!field) return;
+  field.ariaInvalid = true;
+  field.addEventListener("input", () => (field.ariaInvalid = null), { once: true });
+  field.focus();
+}
+
 /** An action answers with a message. A refusal leaves the form as it is. */
 function answered({ elt, xhr, successful }) {
   if (xhr.getResponseHeader("Content-Type") !== "application/json") {
     return successful || toast(`The server answered ${xhr.status}. Reload the page and try again.`, "bad");
   }
-  const { message, node } = JSON.parse(xhr.responseText);
+  const { message, node, field } = JSON.parse(xhr.responseText);
   toast(message, successful ? "good" : "bad");
-  if (!successful) return;
+  if (!successful) return blame(fieldsOf(elt).find(({ name }) => name && name === field));
   elt.closest("form:not([data-keeps-values])")?.reset();
   elt.closest("details")?.removeAttribute("open");
   refresh();

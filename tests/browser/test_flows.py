@@ -105,13 +105,16 @@ def test_a_reviewer_comments_measures_rejects_approves_adds_shapes_and_revokes(p
     page.goto(url("reviews"))
     page.locator("#waiting").get_by_role("link").click()
     page.get_by_label("Comment").fill("What about the tail?")
-    press(page, "Comment")
+    page.keyboard.press("Control+Enter")
     expect(page.locator("#activity")).to_contain_text("What about the tail?")
     expect(page.get_by_label("Comment")).to_be_empty()
 
     press(page, "Reject")
     expect_message(page, "The reason is empty.")
+    expect(reason).to_be_focused()
+    expect(reason).to_have_attribute("aria-invalid", "true")
     reason.fill("Too noisy.")
+    reason.press("Control+Enter")  # decides nothing, as the list of decisions below shows
     press(page, "Reject")
     expect(state).to_have_text("rejected")
     press(page, "Measure again")
