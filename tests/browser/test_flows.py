@@ -42,6 +42,14 @@ def test_the_launch_form_follows_the_operator_the_proposer_and_the_presets(page)
     assert (settings.overrides, settings.ideas, settings.rounds) == ({"heads": "2"}, 8, 8)
 
 
+def test_after_going_back_the_launch_forms_sizes_are_those_of_the_chosen_operator(page):
+    page.goto(url("launch"))
+    page.get_by_label("Operator").select_option(label="attention")
+    page.get_by_role("link", name="Add an operator").click()
+    page.go_back()
+    expect(page.get_by_label("heads")).to_be_visible()
+
+
 def test_a_person_answers_a_prompt_then_pauses_resumes_cancels_and_clones_the_run(page):
     run = admitted_run()
     page.goto(url("run", run.pk))
