@@ -14,7 +14,7 @@ const STEPS = {
   count: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9].flatMap((power) => [1, 2, 5].map((step) => step * 10 ** power)),
   seconds: [0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400, 864000],
 };
-const times = (value) => `${+value.toFixed(2)}×`;
+const times = (value) => `${+value.toFixed(value < 10 ? 2 : 1)}×`;
 // The legend reads the point under the pointer, or else the last one.
 const reading = (format) => (plot, value, series) => format(value ?? plot.data[series].at(-1));
 const faint = (colour) => colour.replace("rgb(", "rgba(").replace(")", ", 0.13)");
@@ -30,15 +30,25 @@ function drawMarks(plot, marks, colour) {
   ctx.strokeStyle = ctx.fillStyle = colour.muted;
   ctx.lineWidth = ratio;
   ctx.setLineDash([4 * ratio, 4 * ratio]);
-  let previous = { y: -Infinity };
-  for (const { label, value } of marks.toSorted((a, b) => b.value - a.value)) {
-    const above = value > plot.scales.y.max;
-    const y = above ? bbox.top : plot.valToPos(value, "y", true);
-    const text = `${label} ${times(value)}${above ? " ↑" : ""}`;
-    const left = y - previous.y < 14 * ratio ? previous.right + 12 * ratio : bbox.left + 2 * ratio;
-    ctx.fillText(text, left, y - 2 * ratio);
-    previous = { y, right: left + ctx.measureText(text).width };
-    if (!above) ctx.stroke(new Path2D(`M${bbox.left} ${y}h${bbox.width}`));
+  const yOf = ({ value }) => (value > plot.scales.y.max ? bbox.top : plot.valToPos(value, "y", true));
+  const rowHeight = 14 * ratio;
+  const clusters = []; // of lines too close for a name to fit between them
+  for (const mark of marks.toSorted((a, b) => b.value - a.value)) {
+    const last = clusters.at(-1);
+    if (last && yOf(mark) - yOf(last.at(-1)) < rowHeight) last.push(mark);
+    else clusters.push([mark]);
+    if (mark.value <= plot.scales.y.max) ctx.stroke(new Path2D(`M${bbox.left} ${yOf(mark)}h${bbox.width}`));
+  }
+  for (const cluster of clusters) {
+    const rows = [];
+    for (const { label, value } of cluster) {
+      const name = `${label} ${times(value)}${value > plot.scales.y.max ? " ↑" : ""}`;
+      const joined = `${rows.at(-1)}  ·  ${name}`;
+      if (rows.length && ctx.measureText(joined).width < bbox.width) rows[rows.length - 1] = joined;
+      else rows.push(name);
+    }
+    const firstY = Math.max(rowHeight, yOf(cluster[0]) - 2 * ratio - (rows.length - 1) * rowHeight);
+    rows.forEach((row, index) => ctx.fillText(row, bbox.left + 2 * ratio, firstY + index * rowHeight));
   }
   ctx.restore();
 }
