@@ -38,6 +38,16 @@ def _launch(index: int, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     return [buffers[output.name] for output in shape.outputs]
 
 
+def _launch_differentiable(index: int, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """`choose` cannot see gradients through torch.vmap, and a saved graph does not ask it."""
+    if cause := shapes.gradients_wanted(tensors):
+        fall_back(cause)
+        return _reference(index, dict(zip(INPUTS, tensors, strict=False)), tensors[len(INPUTS) :])
+    with torch._C._AutoDispatchBelowAutograd():
+        outputs: list[torch.Tensor] = launch(index, tensors)
+    return outputs
+
+
 def _launch_fake(index: int, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     outputs = MANIFEST.shapes[index].outputs
     return [tensors[0].new_empty(output.shape, dtype=getattr(torch, output.dtype)) for output in outputs]
@@ -80,14 +90,17 @@ def _forward(*values: Any) -> Any:
     index, cause = shapes.choose(ALL_SHAPES, tensors, given)
     if cause:
         fall_back(cause)
-    outputs = _reference(given, weights) if cause else launch(index, tensors)
+    outputs = _reference(_shape_with(weights), given, weights) if cause else launch(index, tensors)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def _reference(given: Mapping[str, Any], weights: list[torch.Tensor]) -> list[torch.Tensor]:
+def _shape_with(weights: list[torch.Tensor]) -> int:
     sizes = [list(weight.shape) for weight in weights]
     fitting = (at for at in ALL_SHAPES if [each.shape for each in MANIFEST.shapes[at].weights] == sizes)
-    index = next(fitting, 0)
+    return next(fitting, 0)
+
+
+def _reference(index: int, given: Mapping[str, Any], weights: list[torch.Tensor]) -> list[torch.Tensor]:
     paths = [buffer.path for buffer in MANIFEST.shapes[index].weights]
     if len(paths) != len(weights):
         raise ValueError(f"weights must hold these {len(paths)} tensors, in order: {', '.join(paths)}")
@@ -115,6 +128,7 @@ def _forward_schema() -> str:
 _LAUNCH, _FORWARD = f"{MANIFEST.name}::launch", f"{MANIFEST.name}::forward"
 torch.library.define(_LAUNCH, "(int shape, Tensor[] tensors) -> Tensor[]", tags=torch.Tag.pt2_compliant_tag)
 torch.library.impl(_LAUNCH, "CompositeExplicitAutograd", _launch)
+torch.library.impl(_LAUNCH, "Autograd", _launch_differentiable)
 torch.library.register_fake(_LAUNCH, _launch_fake)
 torch.library.register_vmap(_LAUNCH, _launch_mapped)
 # Autograd and torch.compile look inside a composite operator, so they see the kernel or PyTorch's own steps.

@@ -65,6 +65,14 @@ def obstacle(index: int, tensors: Sequence[torch.Tensor]) -> str:
     return cause
 
 
+def gradients_wanted(tensors: Sequence[torch.Tensor]) -> str:
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return "gradients are wanted; call it under torch.no_grad() if they are not"
+    if forward_ad._current_level >= 0:  # under torch.vmap, a tensor cannot be asked for its tangent
+        return "forward gradients are wanted"
+    return ""
+
+
 def _dense(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not tensor.is_nested
 
@@ -81,13 +89,9 @@ def _mismatch(index: int, tensors: Sequence[torch.Tensor], given: Mapping[str, A
 
 
 def _context(tensors: Sequence[torch.Tensor]) -> str:
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-        return "gradients are wanted; call it under torch.no_grad() if they are not"
-    if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
-        return "forward gradients are wanted"
     if torch.is_autocast_enabled(MANIFEST.target):
         return "autocast is on, which changes the dtypes"
-    return ""
+    return gradients_wanted(tensors)
 
 
 _failures: dict[tuple[int, int], str] = {}

@@ -124,6 +124,28 @@ def test_gradients_come_from_pytorch(package, model, x):
     same(tangents, torch.full_like(x, 0.5))
 
 
+def test_gradients_come_from_pytorch_through_vmap_too(package, model, x):
+    package.set_strict(False)
+    model.requires_grad_(False)
+    mapped, batch = torch.vmap(lambda x: model(x, 0.5)[0]), torch.stack([x, -x])
+    halves = torch.full_like(batch, 0.5)
+    with torch.enable_grad(), pytest.warns(package.FallbackWarning, match="gradients are wanted"):
+        same(torch.func.grad(lambda batch: mapped(batch).sum())(batch), halves)
+        same(torch.func.jvp(mapped, (batch,), (torch.ones_like(batch),))[1], halves)
+        same(torch.autograd.grad(mapped(batch.requires_grad_()).sum(), batch)[0], halves)
+
+
+def test_a_saved_graph_gives_gradients_or_raises_in_strict_mode(package, model, x):
+    saved = torch.export.export(model, (x, 0.5)).module()
+    with torch.enable_grad():
+        with pytest.raises(package.FallbackError, match="gradients are wanted"):
+            saved(x.requires_grad_(), 0.5)
+        package.set_strict(False)
+        with pytest.warns(package.FallbackWarning):
+            saved(x, 0.5)[0].sum().backward()
+    same(x.grad, torch.full_like(x, 0.5))
+
+
 def test_what_no_tensor_shows_is_not_given_to_the_kernel(package, model, x, device):
     with pytest.raises(package.FallbackError, match="built with other arguments"):
         package.ModelNew(128, offset=2.0).eval().to(device)(x, 0.5)
