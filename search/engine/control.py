@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from gpu_runner.limits import MAX_SOURCE_BYTES
 from gpu_runner.text import TOO_LARGE, normalise
-from search.engine import admissions, budget, hosts, lifecycle
+from search.engine import admissions, budget, hosts, lifecycle, reviving
 from search.engine.advancing import advance, move
 from search.engine.edit import Actor, Edit, editing, writing
 from search.errors import Conflict, Refused
@@ -74,7 +74,8 @@ def resume(run: Run, budget: Budget | None = None) -> Run:
         if budget:
             caps = budget.model_fields_set & Budget.model_fields.keys()
             change_settings(edit, **budget.model_dump(include=caps))
-        if ended and edit.run.round_number >= edit.settings.rounds:
+        cut_short = (ended or budget) and reviving.revive(edit)
+        if ended and not cut_short and edit.run.round_number >= edit.settings.rounds:
             raise Conflict("The run has searched all its rounds; raise that cap to go on.", "rounds")
         if ended or budget:
             lifecycle.wind_down(edit, "", "")

@@ -13,7 +13,7 @@ from search.text import count, storable
 
 MAX_RETRIES = 2
 MAX_REPLY_CHARS = 2_000_000
-_CUT_OFF = "The reply was cut off: thinking and answer together must fit in {:,} tokens (max_reply_tokens)."
+CUT_OFF = "The reply was cut off: thinking and answer together must fit in {:,} tokens (max_reply_tokens)."
 
 
 def store(edit: Edit, exchange: Exchange, reply: Reply) -> None:
@@ -31,7 +31,7 @@ def store(edit: Edit, exchange: Exchange, reply: Reply) -> None:
         reply=storable(reply.text[:MAX_REPLY_CHARS]),
         reasoning=storable(reply.reasoning[:MAX_REPLY_CHARS]),
         cut_off=reply.cut_off,
-        error=_CUT_OFF.format(exchange.max_reply_tokens) if reply.cut_off else storable(reply.error),
+        error=CUT_OFF.format(exchange.max_reply_tokens) if reply.cut_off else storable(reply.error),
         retries=exchange.retries if reply.retry else MAX_RETRIES,
         tokens_in=tokens_in,
         tokens_out=tokens_out,

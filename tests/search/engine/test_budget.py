@@ -102,6 +102,31 @@ def test_a_run_goes_on_under_a_higher_cap_and_keeps_its_other_caps():
     assert (run.state, run.round_number, run.settings.max_gpu_s) == (RunState.FINISHED, 2, 500)
 
 
+@pytest.mark.parametrize("cap", [{"max_tokens": 100}, {"max_tokens": 6000}, {"max_gpu_s": 2}], ids=str)
+def test_a_higher_cap_finishes_the_round_that_the_lower_one_cut_short(cap):
+    whole = finished_run(rounds=1, repairs=0)
+    run = finished_run(rounds=1, repairs=0, **cap)
+    assert "budget" in run.reason
+
+    run = drive(engine.resume(run, Budget(**dict.fromkeys(cap, 10**6))))
+
+    assert (run.reason, run.tokens, run.best.time_ms) == (whole.reason, whole.tokens, whole.best.time_ms)
+    assert [each.state for each in run.branches.all()] == [BranchState.DONE] * 4
+
+
+def test_a_reply_that_came_after_a_cancellation_is_not_paid_for_again_on_resume(endpoint):
+    run = admitted_run(proposer="openai", rounds=1, repairs=0)
+    make_calls()
+    claimed, call = calls._claim(run.exchanges.filter(kind="code").first().pk)
+    engine.cancel(run)
+    calls._settle(claimed, call())
+    engine.advance(run.pk)
+
+    run = drive(engine.resume(run))
+
+    assert (run.state, run.branch_count, len(endpoint.requests)) == (RunState.FINISHED, 4, 5)
+
+
 def test_a_round_goes_on_without_its_last_branch_after_the_grace_period(endpoint):
     run = admitted_run(proposer="openai", grace_s=0, repairs=0)
     make_calls()

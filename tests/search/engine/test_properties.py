@@ -92,7 +92,7 @@ class World:
         engine.pause(self.run)
 
     def resume(self):
-        if self.run.state == RunState.PAUSED:
+        if self.run.state in (RunState.PAUSED, RunState.CANCELLED):
             engine.resume(self.run)
 
     def cancel(self):
