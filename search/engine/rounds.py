@@ -25,6 +25,8 @@ def step(edit: Edit) -> bool:
         return _confirm_or_close(edit)
     elif edit.run.ends_as:
         return _finish(edit)
+    elif _awaits_a_pinned_seed(edit):
+        return False
     else:
         opening.open_next(edit)
     return True
@@ -53,6 +55,12 @@ def _confirm_or_close(edit: Edit) -> bool:
     if not seeding.shortlist(edit, last=last):
         lifecycle.close_round(edit)
     return True
+
+
+def _awaits_a_pinned_seed(edit: Edit) -> bool:
+    """In files, waiting for its confirmation would cost a trip."""
+    pinned = Branch.objects.filter(run=edit.run, pinned=True, state__in=UNCONFIRMED_BRANCH_STATES)
+    return edit.settings.transport == Transport.BROKER and pinned.exists()
 
 
 def _finish(edit: Edit) -> bool:

@@ -3,11 +3,11 @@
 from django.db.models import Q, QuerySet
 
 from search import prompts
-from search.engine import asking, control, lifecycle, opening, tree
+from search.engine import asking, budget, control, lifecycle, opening, tree
 from search.engine.edit import Actor, Edit, Node
 from search.errors import Conflict, Refused
 from search.library import bank
-from search.models import Branch, BranchState, BranchStatus, Category, Idea, Origin, Run
+from search.models import Branch, BranchState, BranchStatus, Category, Idea, Origin, Run, RunState
 from search.prompts.ideas import MAX_IDEA_CHARS
 from search.text import storable
 
@@ -79,7 +79,8 @@ def pin(node: Node, pinned: bool = True) -> Run:
                 edit.update(branch, pinned=False)
         elif fastest := (tree.passing(edit) & branches).first():
             edit.update(fastest, pinned=True)
-            if not edit.run.ended:
+            if not fastest.confirmed:  # only then can it seed
+                _make_ready(edit, fastest, needs_model=False)
                 _have_confirmed(edit, fastest)
         else:
             raise Conflict("Only a kernel that passed, and is not pruned, can be pinned.")
@@ -102,6 +103,7 @@ def prune(node: Node, pruned: bool = True) -> Run:
         )
         if not pruned or edit.run.best_id in {branch.pk for branch in branches}:
             tree.choose_best(edit)
+            _confirm_a_successor(edit)
     return edit.run
 
 
@@ -184,6 +186,15 @@ def _attach(edit: Edit, idea: Idea, kernel: bank.BankKernel, user: Actor) -> Non
 def _have_confirmed(edit: Edit, branch: Branch) -> None:
     if branch.status == BranchStatus.OK and branch.state == BranchState.DONE and not branch.confirmed:
         edit.update(branch, state=BranchState.SHORTLISTED)
+
+
+def _confirm_a_successor(edit: Edit) -> None:
+    """A finished run may have confirmed only the kernel that has now been pruned."""
+    run = edit.run
+    if run.state != RunState.FINISHED or run.best or budget.reached_cap(edit, needs_model=False):
+        return
+    if tree.passing(edit).exists():
+        control.reopen(edit, needs_model=False)  # it confirms its fastest kernel before it ends again
 
 
 def _subtree(node: Node) -> tuple[list[Idea], list[Branch]]:

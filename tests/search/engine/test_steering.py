@@ -3,7 +3,7 @@ import pytest
 from search import engine
 from search.errors import Conflict, Refused
 from search.library import builtin_sources
-from search.models import BranchState, BranchStatus, Job, Origin, Provenance, Run, RunState
+from search.models import BranchState, BranchStatus, Budget, Job, Origin, Provenance, Run, RunState
 from tests.support.kernels import kernel
 from tests.support.runner import ScriptedRunner
 from tests.support.runs import admitted_run, answer_prompts, drive, finished_run, launch, open_jobs, run_jobs
@@ -145,6 +145,24 @@ def test_a_pinned_kernel_seeds_however_slow_it_is():
     engine.pin(slow)
 
     assert list(drive(run).rounds.get(number=2).seeds.all()) == [slow]
+
+
+def test_a_kernel_that_is_pinned_after_the_run_seeds_the_next_round():
+    run = finished_run(rounds=1, seeds=1)
+    slow = run.branches.filter(status="ok", confirmed=False).first()
+    engine.pin(slow)
+
+    assert list(drive(engine.resume(run, Budget(rounds=2))).rounds.get(number=2).seeds.all()) == [slow]
+
+
+def test_pruning_the_only_confirmed_kernel_has_the_next_best_confirmed():
+    run = finished_run(rounds=1)
+    assert run.branches.filter(confirmed=True).count() == 1
+    runner_up = run.branches.filter(status="ok", confirmed=False).order_by("time_ms").first()
+
+    run = drive(engine.prune(run.best))
+
+    assert (run.state, run.best) == (RunState.FINISHED, runner_up)
 
 
 def test_only_a_kernel_that_passed_can_be_pinned():
