@@ -79,7 +79,9 @@ class Operator:
             tensor = case[buffer_name(path)]
             memo[id(weight)] = nn.Parameter(tensor, False) if isinstance(weight, nn.Parameter) else tensor
         with torch.no_grad(), placed_on(self.device):
-            return flatten_outputs(copy.deepcopy(self.model, memo)(*self.ordered(case)))
+            model = copy.deepcopy(self.model, memo)
+            with _holding(self.model, memo):
+                return flatten_outputs(model(*self.ordered(case)))
 
     def _inputs(self) -> list[Any]:
         values = self._on_device(self._module.get_inputs)
@@ -166,6 +168,20 @@ class _Redirected(TorchFunctionMode):
 def placed_on(device: torch.device) -> Iterator[None]:
     with _Redirected(device), device:
         yield
+
+
+@contextmanager
+def _holding(model: nn.Module, copies: Mapping[int, Any]) -> Iterator[None]:
+    """Lends a model its copy's weights, since a lambda in the copy still refers to the original."""
+    tables: list[dict[str, Any]] = [t for each in model.modules() for t in (each._parameters, each._buffers)]
+    originals = [dict(table) for table in tables]
+    for table in tables:
+        table.update({name: copies.get(id(weight), weight) for name, weight in table.items()})
+    try:
+        yield
+    finally:
+        for table, original in zip(tables, originals, strict=True):
+            table.update(original)
 
 
 def _argument_names(model: nn.Module, values: list[Any]) -> list[str]:

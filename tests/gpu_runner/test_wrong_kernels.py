@@ -133,3 +133,10 @@ def test_the_infinities_of_a_masked_answer_must_match(judge):
     verdicts = judge.screen_each(spec, *bodies, "out[i] = mask[i] || i < 32 ? -INFINITY : x[i]")
     assert [verdict.status for verdict in verdicts] == ["ok", *["wrong"] * 4]
     assert "is 0, expected -inf" in verdicts[2].message
+
+
+def test_weights_that_a_lambda_reads_are_those_that_the_kernel_is_given(judge):
+    init = "self.w = nn.Parameter(torch.ones(32)); self.scale = lambda v: v * self.w"
+    spec = expression_operator("self.scale(x)", init=init)
+    verdicts = judge.screen_each(spec, "out[i] = x[i] * w[i % 32]", "out[i] = x[i]")
+    assert [verdict.status for verdict in verdicts] == ["ok", "wrong"]
