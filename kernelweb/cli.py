@@ -32,6 +32,9 @@ def main(argv: list[str] | None = None) -> int:
         return _fail("invalid", str(error), 2, as_json="--json" in rest)
     except DatabaseError as error:
         return _fail("failed", storage.explain(error), 1, as_json="--json" in rest)
+    except BrokenPipeError:  # the reader has left, as `| head` does; Python would meet it again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except OSError as error:
         return _fail("failed", f"{type(error).__name__}: {error}", 1, as_json="--json" in rest)
     except KeyboardInterrupt:

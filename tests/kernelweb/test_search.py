@@ -1,7 +1,10 @@
 """`kernelweb search`, `resume` and `jobs`, in this process, with real workers and a scripted runner."""
 
 import json
+import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 
@@ -191,3 +194,13 @@ def test_a_mistyped_runner_limit_is_a_wrong_call(kernelweb, monkeypatch):
     status, [line] = kernelweb("search", "softmax")
 
     assert status == 2 and "GPU_RUNNER_MEMORY_GIB must be a number" in line["message"]
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback(tmp_path):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "kernelweb", "resume", "--json", "--data", tmp_path]
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, text=True, timeout=120)
+    os.close(writing)
+
+    assert (done.returncode, done.stderr) == (1, "")
