@@ -35,16 +35,23 @@ class Cases:
         self._generator = generator
         self._weights = {buffer_name(path): weight for path, weight in operator.weights.items()}
         self._all_zero = {name for name, weight in self._weights.items() if not weight.any()}
+        self._usual_draws: int | None = None  # how many get_inputs makes as it is written
         self.shared_axes = shared_axes
         self.operands: dict[str, torch.Size] = {}  # the float draws and weights of the last case
 
     def draw(self, family: Family, seed: int | None = None) -> Case:
         """A new case, with new weights. Without a seed, nothing can predict it."""
+        if self._usual_draws is None and family is not Family.AS_WRITTEN:
+            self.draw(Family.AS_WRITTEN)
         seed = random.SystemRandom().getrandbits(62) if seed is None else seed
         seed_everything(seed)
-        draws = _Draws(family, random.Random(seed), self._generator, self.shared_axes)
+        # A loop that draws until its values are in range, as trunc_normal_ does, must still come to an end.
+        most_draws = 2 * (self._usual_draws or 0) + 8
+        draws = _Draws(family, random.Random(seed), self._generator, self.shared_axes, most_draws)
         with draws:
             case = self._operator.inputs()
+        if family is Family.AS_WRITTEN:
+            self._usual_draws = len(draws.shapes)
         if not draws.shapes:  # real data from a file, or numpy's draws
             case = {name: draws.vary_directly(tensor) for name, tensor in case.items()}
         if family is Family.NAN:
@@ -60,9 +67,15 @@ class Cases:
 
 class _Draws(TorchFunctionMode):
     def __init__(
-        self, family: Family, chance: random.Random, generator: torch.Generator, axes: Sequence[SharedAxis]
+        self,
+        family: Family,
+        chance: random.Random,
+        generator: torch.Generator,
+        axes: Sequence[SharedAxis],
+        most_draws: int,
     ) -> None:
         super().__init__()
+        self._most_draws = math.inf if family in _UNCHANGED else most_draws
         self._family = family
         self._generator = generator
         self._axes = axes if family is Family.SCALED_AXIS else ()
@@ -88,7 +101,7 @@ class _Draws(TorchFunctionMode):
         if name in _OTHER_DRAWS or not result.is_floating_point():
             self._drew_labels = True
             return result
-        return self._redrawn(result)
+        return self._redrawn(result) if len(self.shapes) < self._most_draws else result
 
     def vary_directly(self, tensor: Tensor) -> Tensor:
         if not tensor.is_floating_point() or (self._drew_labels and torch.equal(tensor, tensor.round())):

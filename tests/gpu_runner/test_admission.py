@@ -112,11 +112,12 @@ def test_a_signature_of_billions_of_elements_allocates_nothing(cpu):
         expression_operator("x > 0.5"),
         expression_operator("x.sin()", "(torch.manual_seed(0), torch.rand(64))[1]"),
         expression_operator("x.sin()", "torch.from_numpy(numpy.random.rand(64)).float()"),
+        expression_operator("x.sin()", "nn.init.trunc_normal_(torch.empty(64))"),
         expression_operator(
             "self.conv(x)", "torch.rand(2, 3, 9, 9).bfloat16()", "self.conv = nn.Conv2d(3, 4, 3).bfloat16()"
         ),
     ],
-    ids=["item", "devices", "lstm", "variadic", "integers", "bool", "seeded", "numpy", "bf16"],
+    ids=["item", "devices", "lstm", "variadic", "integers", "bool", "seeded", "numpy", "truncated", "bf16"],
 )
 def test_operators_as_people_write_them_are_admitted(judge, spec):
     admission = judge.admit(spec)
