@@ -22,7 +22,7 @@ class Filter(NamedTuple):
 
 class Column(NamedTuple):
     label: str
-    numeric: bool
+    style: str  # its heading's CSS class
     order: str  # "ascending" or "descending" if the table is sorted by it
     next_sort: str
 
@@ -45,6 +45,11 @@ _COLUMNS = {
     "time": ("Time", "time_ms"),
     "speedup": ("Speed-up", "speedup"),
 }
+# Beside the inspector, and on a phone, the lesser columns make way for the figures.
+_STYLES = dict.fromkeys(("round", "category", "model"), "roomy-only") | {
+    "time": "number",
+    "speedup": "number",
+}
 
 
 def rows(request: HttpRequest, run: Run) -> QuerySet[Branch]:
@@ -65,7 +70,7 @@ def columns(request: HttpRequest) -> list[Column]:
     for name, (label, _) in _COLUMNS.items():
         order = {name: "ascending", f"-{name}": "descending"}.get(sort, "")
         descends = order == "ascending" or (not order and name == "speedup")
-        found.append(Column(label, name in ("time", "speedup"), order, f"-{name}" if descends else name))
+        found.append(Column(label, _STYLES.get(name, ""), order, f"-{name}" if descends else name))
     return found
 
 

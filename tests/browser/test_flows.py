@@ -5,6 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from search import engine
+from search.accounts import owner
 from search.library import builtin_sources
 from search.models import Idea, Run
 from tests.browser.tree import open_tree, until
@@ -240,3 +241,17 @@ def test_a_page_that_polls_says_so_while_it_cannot_reach_the_server(page):
     expect(notice).to_be_visible()
     page.unroute(page.url)
     expect(notice).to_be_hidden()
+
+
+def test_long_names_push_nothing_off_a_phone(page):
+    name = "n" * 100
+    run = finished_run(engine.add_operator(name, builtin_sources()["softmax"], user=owner()), rounds=1)
+    page.set_viewport_size({"width": 380, "height": 740})
+    pages = [url(route) for route in ("home", "reviews", "launch_experiment")]
+    pages += [url("review", run.best_id), url("diff", run.best_id), url("prompt", run.best.exchange.pk)]
+    pages += [url(route, run.pk) for route in ("budget", "run_table", "run")]
+    for path in pages:
+        page.goto(path)
+        assert page.evaluate("() => document.documentElement.scrollWidth") == 380, path
+    page.get_by_label("More actions").click()
+    expect(page.get_by_role("link", name="Clone")).to_be_in_viewport(ratio=1)
