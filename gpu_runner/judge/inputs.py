@@ -7,14 +7,16 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from gpu_runner.contracts import SharedAxis
 from gpu_runner.families import Family
 from gpu_runner.judge.operators import Case, Operator, buffer_name, seed_everything
+from gpu_runner.judge.tracing import dense_tensors
 
 _MOMENTS = {
     Family.OFFSET: (1024, 0.7),
@@ -35,6 +37,7 @@ class Cases:
         self._generator = generator
         self._weights = {buffer_name(path): weight for path, weight in operator.weights.items()}
         self._all_zero = {name for name, weight in self._weights.items() if not weight.any()}
+        self._masks = {name for name, weight in self._weights.items() if _is_mask(weight)}
         self._usual_draws: int | None = None  # how many get_inputs makes as it is written
         self.shared_axes = shared_axes
         self.operands: dict[str, torch.Size] = {}  # the float draws and weights of the last case
@@ -54,11 +57,13 @@ class Cases:
             self._usual_draws = len(draws.shapes)
         if not draws.shapes:  # real data from a file, or numpy's draws
             case = {name: draws.vary_directly(tensor) for name, tensor in case.items()}
+        elif family is Family.NORMAL:
+            case = {name: t if draws.reached(t) else _varied_if_uniform(t) for name, t in case.items()}
         if family is Family.NAN:
             case = {name: _with_nan(tensor, draws.chance) for name, tensor in case.items()}
         self._generator.manual_seed(seed + 1)
         for name, weight in self._weights.items():
-            if weight.is_floating_point():
+            if weight.is_floating_point() and name not in self._masks:
                 weight = draws.scaled(name, _wobbled(weight, name in self._all_zero))
             case[name] = weight.contiguous()
         self.operands = draws.shapes
@@ -81,6 +86,7 @@ class _Draws(TorchFunctionMode):
         self._axes = axes if family is Family.SCALED_AXIS else ()
         self._axes_seed = chance.getrandbits(62)
         self._drew_labels = False
+        self._reached: WeakValueDictionary[int, torch.UntypedStorage] = WeakValueDictionary()
         self.chance = chance
         self.shapes: dict[str, torch.Size] = {}
 
@@ -92,6 +98,19 @@ class _Draws(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        result = self._call(name, func, args, kwargs)
+        if self._family is Family.NORMAL and (
+            name in _FLOAT_DRAWS | _OTHER_DRAWS or any(map(self.reached, dense_tensors((args, kwargs))))
+        ):
+            for tensor in dense_tensors(args[0] if name == "__setitem__" else result):
+                self._reached[id(tensor.untyped_storage())] = tensor.untyped_storage()
+        return result
+
+    def reached(self, tensor: Tensor) -> bool:
+        """Whether a draw went into it. Only the normal family keeps track."""
+        return id(tensor.untyped_storage()) in self._reached
+
+    def _call(self, name: str, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if name not in _FLOAT_DRAWS | _OTHER_DRAWS:
             return func(*args, **kwargs)
         # A seed or a generator in the file would give every call the same input.
@@ -134,13 +153,28 @@ class _Draws(TorchFunctionMode):
         return self.scaled(f"draw {len(self.shapes)}", tensor)
 
 
+def _is_mask(weight: Tensor) -> bool:
+    """A buffer of zeros and ones. Code such as `mask == 1` and `(1 - mask) * -1e9` needs the ones exact."""
+    if isinstance(weight, nn.Parameter) or not weight.is_floating_point():
+        return False
+    return 0 < int((weight == 1).sum()) == int(weight.count_nonzero()) < weight.numel()
+
+
 def _wobbled(tensor: Tensor, all_zero: bool) -> Tensor:
-    """Keeps signs and zeros, so that a variance stays positive and a mask stays a mask."""
+    """Keeps signs and zeros, so that a variance stays positive and a triangle stays a triangle."""
     noise = torch.empty_like(tensor).normal_(0, 0.25)
     if all_zero:
         return noise
     most = torch.finfo(tensor.dtype).max
     return torch.where(tensor.isinf(), tensor, noise.exp_().mul_(tensor).clamp_(-most, most))
+
+
+def _varied_if_uniform(tensor: Tensor) -> Tensor:
+    """Ones or zeros stand in for a weight. They move inwards, so that a probability or a length stays one."""
+    if not tensor.is_floating_point() or not tensor.numel() or tensor.min() != tensor.max():
+        return tensor
+    noise = torch.empty_like(tensor).uniform_(0, 0.5)
+    return tensor * (1 - noise) if tensor.any() else noise
 
 
 def _with_nan(tensor: Tensor, chance: random.Random) -> Tensor:

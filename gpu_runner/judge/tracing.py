@@ -69,8 +69,8 @@ class Metered(TorchDispatchMode):
         if self._limit_bytes and not func.is_view:
             self._refuse_if_too_large(func, args, kwargs)
         result = func(*args, **kwargs)
-        given = {id(leaf.untyped_storage()) for leaf in _dense((args, kwargs))}
-        for tensor in _dense(result):
+        given = {id(leaf.untyped_storage()) for leaf in dense_tensors((args, kwargs))}
+        for tensor in dense_tensors(result):
             storage = tensor.untyped_storage()
             if id(storage) not in given and not (self._limit_bytes and tensor.is_meta):
                 self._live[id(storage)] = storage.nbytes()
@@ -79,17 +79,17 @@ class Metered(TorchDispatchMode):
         return result
 
     def _refuse_if_too_large(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
-        if kwargs.get("device") == _META or any(tensor.is_meta for tensor in _dense(args)):
+        if kwargs.get("device") == _META or any(tensor.is_meta for tensor in dense_tensors(args)):
             return
         try:
             args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to(_META), (args, kwargs))
             planned = func(*args, **kwargs | ({"device": _META} if "device" in kwargs else {}))
         except Exception:  # only real values can tell
             return
-        need = sum(self._live.values()) + sum(tensor.nbytes for tensor in _dense(planned))
+        need = sum(self._live.values()) + sum(tensor.nbytes for tensor in dense_tensors(planned))
         if need > self._limit_bytes:
             raise too_large(need, self._limit_bytes)
 
 
-def _dense(tree: Any) -> list[Tensor]:
+def dense_tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor) and leaf.layout == torch.strided]

@@ -4,7 +4,7 @@ import pytest
 
 from gpu_runner.contracts import Flag, KernelTask, Precision
 from gpu_runner.plan import kernel_hash
-from tests.gpu_runner.kit import operator
+from tests.gpu_runner.kit import expression_operator, operator
 
 STATEFUL_ARGS = [
     "x",
@@ -97,3 +97,12 @@ def test_a_job_confirms_its_best_screens(judge):
         ("2", "screen", "ok"),
         ("2", "confirm", "ok"),
     ]
+
+
+@pytest.mark.parametrize(
+    "forward", ["x.masked_fill(self.mask != 1, -9)", "x * self.mask - 9 * (1 - self.mask)"]
+)
+def test_a_kernel_may_branch_on_a_buffer_of_zeros_and_ones(judge, forward):
+    spec = expression_operator(forward, init="self.register_buffer('mask', torch.ones(16, 32).tril())")
+    [verdict] = judge.screen_each(spec, "out[i] = mask[i] ? x[i] : -9")
+    assert verdict.status == "ok", verdict.message

@@ -140,3 +140,11 @@ def test_weights_that_a_lambda_reads_are_those_that_the_kernel_is_given(judge):
     spec = expression_operator("self.scale(x)", init=init)
     verdicts = judge.screen_each(spec, "out[i] = x[i] * w[i % 32]", "out[i] = x[i]")
     assert [verdict.status for verdict in verdicts] == ["ok", "wrong"]
+
+
+def test_a_scale_and_a_bias_that_are_passed_as_ones_and_zeros_may_not_be_ignored(judge):
+    inputs = "torch.rand(16, 32), torch.ones(32), torch.zeros(32), (torch.rand(16, 32) < 9).float()"
+    spec = expression_operator("(x * scale + bias) * keep", inputs, arguments="x, scale, bias, keep")
+    forms = ("x[i] * scale[i % 32] + bias[i % 32]", "x[i] + bias[i % 32]", "x[i] * scale[i % 32]")
+    verdicts = judge.screen_each(spec, *(f"out[i] = keep[i] ? {form} : 0" for form in forms))
+    assert [verdict.status for verdict in verdicts] == ["ok", "wrong", "wrong"]
