@@ -37,7 +37,11 @@ class Cases:
         self._generator = generator
         self._weights = {buffer_name(path): weight for path, weight in operator.weights.items()}
         self._all_zero = {name for name, weight in self._weights.items() if not weight.any()}
-        self._masks = {name for name, weight in self._weights.items() if _is_mask(weight)}
+        self._masks = {
+            name
+            for name, weight in self._weights.items()
+            if not isinstance(weight, nn.Parameter) and is_mask(weight)
+        }
         self._usual_draws: int | None = None  # how many get_inputs makes as it is written
         self.shared_axes = shared_axes
         self.operands: dict[str, torch.Size] = {}  # the float draws and weights of the last case
@@ -153,11 +157,11 @@ class _Draws(TorchFunctionMode):
         return self.scaled(f"draw {len(self.shapes)}", tensor)
 
 
-def _is_mask(weight: Tensor) -> bool:
-    """A buffer of zeros and ones. Code such as `mask == 1` and `(1 - mask) * -1e9` needs the ones exact."""
-    if isinstance(weight, nn.Parameter) or not weight.is_floating_point():
+def is_mask(tensor: Tensor) -> bool:
+    """Zeros and ones. Code such as `mask == 1` and `(1 - mask) * -1e9` needs the ones exact."""
+    if not tensor.is_floating_point() or not tensor.numel():
         return False
-    return 0 < int((weight == 1).sum()) == int(weight.count_nonzero()) < weight.numel()
+    return [float(end) for end in tensor.aminmax()] == [0, 1] and torch.equal(tensor, tensor.round())
 
 
 def _wobbled(tensor: Tensor, all_zero: bool) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gpu_runner.contracts import Pieces, Precision, Signature
 from gpu_runner.judge.classes import DTYPES, RoundedToTf32, Switches, Widened, default_dtype, own_class
+from gpu_runner.judge.inputs import is_mask
 from gpu_runner.judge.operators import Case, Operator
 
 
@@ -70,6 +71,8 @@ class Reference:
 
 
 def _jitter(tensor: Tensor, amount: float) -> Tensor:
+    if is_mask(tensor):
+        return tensor.clone()
     jittered = torch.empty_like(tensor).normal_(0, amount).mul_(tensor).nan_to_num_(0, 0, 0).add_(tensor)
     # Staying within the tensor's own range keeps a probability a probability.
     return jittered.clamp_(*tensor.aminmax()) if tensor.numel() > 1 else jittered

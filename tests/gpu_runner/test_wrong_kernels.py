@@ -148,3 +148,11 @@ def test_a_scale_and_a_bias_that_are_passed_as_ones_and_zeros_may_not_be_ignored
     forms = ("x[i] * scale[i % 32] + bias[i % 32]", "x[i] + bias[i % 32]", "x[i] * scale[i % 32]")
     verdicts = judge.screen_each(spec, *(f"out[i] = keep[i] ? {form} : 0" for form in forms))
     assert [verdict.status for verdict in verdicts] == ["ok", "wrong", "wrong"]
+
+
+def test_a_float_mask_among_the_inputs_does_not_widen_the_limit(judge):
+    inputs = "torch.rand(16, 32), torch.randint(0, 2, (16, 32)).float()"
+    spec = expression_operator("(x - 1e6 * (1 - mask)).sigmoid()", inputs, arguments="x, mask")
+    body = "out[i] = mask[i] / ({} + expf(-x[i]))"
+    verdicts = judge.screen_each(spec, body.format("1"), body.format("1.01f"))
+    assert [verdict.status for verdict in verdicts] == ["ok", "wrong"]
