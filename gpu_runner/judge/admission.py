@@ -52,6 +52,7 @@ def admit(bench: Bench, spec: OperatorSpec, precision: Precision | None, fatal: 
     with _blaming_the_operator(bench):
         found = survey(spec, bench.backend.budget_bytes)
         operator = Operator(spec, bench.backend.device)
+        operator.pin(found.signature.scalars)
         return _Examiner(bench, operator, found, _precision(found.signature, precision), fatal).admit()
 
 

@@ -37,6 +37,7 @@ class Checker:
         self._timed = next(family for family in self._families if family not in admission.dropped_families)
         self.signature, self.precision = admission.signature, admission.precision
         self.operator = Operator(spec, bench.backend.device)
+        self.operator.pin(self.signature.scalars)
         self.reference = Reference(self.operator, self.signature, admission.pieces)
         self._cases = Cases(self.operator, bench.backend.generator, admission.shared_axes)
 

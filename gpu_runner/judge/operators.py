@@ -68,6 +68,10 @@ class Operator:
             if isinstance(value, Tensor)
         }
 
+    def pin(self, scalars: Mapping[str, int | float]) -> None:
+        """A scalar that `get_inputs` draws can differ by process and device; kernels have the signature's."""
+        self.constants |= {name: value for name, value in scalars.items() if self.constants[name] != value}
+
     def ordered(self, case: Case) -> list[Any]:
         """`forward`'s arguments."""
         return [self.constants[name] if name in self.constants else case[name] for name in self.arguments]

@@ -106,3 +106,9 @@ def test_a_kernel_may_branch_on_a_buffer_of_zeros_and_ones(judge, forward):
     spec = expression_operator(forward, init="self.register_buffer('mask', torch.ones(16, 32).tril())")
     [verdict] = judge.screen_each(spec, "out[i] = mask[i] ? x[i] : -9")
     assert verdict.status == "ok", verdict.message
+
+
+def test_a_scalar_that_is_drawn_is_the_same_on_both_sides(judge):
+    inputs = "torch.rand(16, 32), numpy.random.default_rng().uniform(1, 2)"
+    [verdict] = judge.screen_each(expression_operator("x * s", inputs, arguments="x, s"), "out[i] = x[i] * s")
+    assert verdict.status == "ok", verdict.message
