@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from gpu_runner import limits
 from gpu_runner.contracts import ITEM_BYTES, Buffer, Device, Record, Role, Signature, Target
+from gpu_runner.plan.declarations import declarations
 from gpu_runner.plan.errors import PlanError, unknown
 from gpu_runner.plan.expressions import Expression, Scope
 from gpu_runner.plan.schema import Launch, Plan, TensorMap
@@ -106,12 +107,11 @@ def resolve(plan: Plan, signature: Signature, device: Device, params: Mapping[st
 
 def translation_unit(source: str, resolved: Resolved) -> str:
     """The source with its constants before it, keeping its own line numbers."""
-    lines = [
-        f"constexpr {'long long' if isinstance(value, int) else 'double'} {name} = {value!r};"
-        for name, value in resolved.constants.items()
-    ]
-    suffix = (Target.CUDA if resolved.arch.startswith("sm_") else Target.CPU).suffix
-    return "\n".join(['#line 1 "constants"', *lines, f'#line 1 "kernel{suffix}"', normalise(source), ""])
+    target = Target.CUDA if resolved.arch.startswith("sm_") else Target.CPU
+    lines = declarations(resolved.constants, target)
+    return "\n".join(
+        ['#line 1 "constants"', *lines, f'#line 1 "kernel{target.suffix}"', normalise(source), ""]
+    )
 
 
 def _scope(plan: Plan, signature: Signature, device: Device) -> Scope:

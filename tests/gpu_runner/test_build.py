@@ -153,3 +153,12 @@ def test_builds_are_kept_by_content_and_may_race(device, monkeypatch):
 def test_a_function_that_is_launched_twice_reports_its_larger_shared_memory():
     first = '[[launch]]\nkernel = "kernel"\ngrid = [1]\nblock = [32]\nshared = 4096\nargs = ["x", "out"]'
     assert build(relu(plan=first)).resources[0].shared_bytes == 4096
+
+
+@both
+def test_a_scalar_may_have_the_name_of_a_c_function_or_a_keyword(device):
+    scalars = {"gamma": 2.0, "y0": 1, "min": 0.5, "max": 3, "exp": 4, "index": 5, "default": 6}
+    check = "static_assert(gamma + y0 + min + max + exp + index + default_ == 21.5);"
+    source = relu(device, prelude=f"#include <cmath>\n#include <algorithm>\n#include <cstring>\n{check}")
+    resolved = resolve(parse_plan(source), SIGNATURE.model_copy(update={"scalars": scalars}), device, {})
+    assert Builder().build(source, resolved, device).binary.exists()
