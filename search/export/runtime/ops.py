@@ -1,5 +1,6 @@
 """The package's two operators. `forward` chooses between the kernel and PyTorch; `launch` is the kernel."""
 
+import hashlib
 import math
 import threading
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ from functools import cache
 from typing import Any
 
 import torch
+import torch.compiler.config
 from torch.utils._pytree import tree_leaves
 
 from . import cuda, shapes
@@ -134,6 +136,9 @@ torch.library.register_vmap(_LAUNCH, _launch_mapped)
 # Autograd and torch.compile look inside a composite operator, so they see the kernel or PyTorch's own steps.
 torch.library.define(_FORWARD, _forward_schema(), tags=torch.Tag.pt2_compliant_tag)
 torch.library.impl(_FORWARD, "CompositeImplicitAutograd", _forward)
+
+# torch.compile's cache knows `forward` only by name, and would keep an earlier version's choice of shape.
+torch.compiler.config.cache_key_tag += hashlib.sha256(repr(MANIFEST).encode()).hexdigest()[:16]
 
 launch = getattr(torch.ops, MANIFEST.name).launch.default
 forward = getattr(torch.ops, MANIFEST.name).forward.default

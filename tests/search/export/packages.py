@@ -46,9 +46,9 @@ def _signature(operator, overrides):
     ).signature
 
 
-def write_package(folder, operator, kernel, device, sizes=({},)):
-    """Returns the package's name, which is new each time, since operators cannot be registered twice."""
-    name = f"kw_case_{next(_numbers)}"
+def write_package(folder, operator, kernel, device, sizes=({},), name=""):
+    """Returns the package's name: by default a new one, since operators cannot be registered twice."""
+    name = name or f"kw_case_{next(_numbers)}"
     tunings = [tune(operator, kernel, device, overrides) for overrides in sizes]
     for path, content in package_files(
         name, operator.read_text(), kernel.read_text(), device, tunings
