@@ -1,5 +1,6 @@
 """The files that a kernel is downloaded as."""
 
+import ast
 import keyword
 import re
 import sys
@@ -8,10 +9,11 @@ from dataclasses import dataclass
 from django.utils.text import slugify
 
 from gpu_runner.contracts import Target
+from gpu_runner.text import normalise
 from search import review
 from search.errors import Conflict, Refused
 from search.export.contents import Tuned, package_files
-from search.export.evidence import evidence_of
+from search.export.evidence import Evidence, evidence_of
 from search.export.wheel import build_wheel
 from search.models import Branch
 
@@ -47,7 +49,7 @@ def package(branch: Branch, name: str = "") -> File:
     # It rises with every decision, so pip takes a newer export for an upgrade.
     version = f"1.{standing.history[-1].pk}+k{evidence.kernel_hash[:8]}"
     tag = "py3-none-any" if device.target is Target.CUDA else f"py3-none-linux_{device.arch}"
-    wheel = build_wheel(name, version, tag, files, evidence.render("metadata.txt"))
+    wheel = build_wheel(name, version, tag, files, _metadata(evidence, branch.run.operator.source))
     return File(f"{name}-{version}-{tag}.whl", wheel, "application/zip")
 
 
@@ -71,6 +73,19 @@ def _approved(branch: Branch) -> review.Standing:
     if standing.state is not review.State.APPROVED:
         raise Conflict(f"only approved kernels export; {branch}: {standing.state.label}")
     return standing
+
+
+def _metadata(evidence: Evidence, operator: str) -> str:
+    """torch does not bring NumPy along. Of any other module, nothing says which distribution has it."""
+    needs = "Requires-Dist: numpy\n" if "numpy" in _imported(operator) else ""
+    return needs + evidence.render("metadata.txt")
+
+
+def _imported(source: str) -> set[str]:
+    nodes = list(ast.walk(ast.parse(normalise(source))))
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+    return {name.partition(".")[0] for name in names}
 
 
 def _slug(branch: Branch) -> str:

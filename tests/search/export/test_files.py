@@ -1,3 +1,4 @@
+import email
 import io
 import json
 import os
@@ -113,6 +114,18 @@ def test_building_a_package_neither_imports_torch_nor_runs_the_operator(approved
     for name in [name for name in sys.modules if name.partition(".")[0] == "torch"] + ["torch"]:
         monkeypatch.setitem(sys.modules, name, None)
     assert len(manifest_of(export.package(approved))["shapes"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "needed"),
+    [("# import numpy", False), ("import math, numpy as np", True), ("from numpy.fft import fft", True)],
+)
+def test_a_package_asks_for_numpy_if_its_operator_does(approved, line, needed):
+    approved.run.operator.source += f"\n{line}\n"
+    members = zipfile.ZipFile(io.BytesIO(export.package(approved).content))
+    [path] = [name for name in members.namelist() if name.endswith("/METADATA")]
+    headers = email.message_from_bytes(members.read(path))
+    assert headers.get_all("Requires-Dist") == ["numpy"] * needed + ["torch>=2.11"]
 
 
 def test_a_revoked_shape_is_left_out_of_a_newer_version(approved, ada):
