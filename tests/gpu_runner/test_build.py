@@ -162,3 +162,11 @@ def test_a_scalar_may_have_the_name_of_a_c_function_or_a_keyword(device):
     source = relu(device, prelude=f"#include <cmath>\n#include <algorithm>\n#include <cstring>\n{check}")
     resolved = resolve(parse_plan(source), SIGNATURE.model_copy(update={"scalars": scalars}), device, {})
     assert Builder().build(source, resolved, device).binary.exists()
+
+
+def test_cuda_takes_the_min_of_an_index_and_a_size_and_the_headers_of_habit():
+    headers = ("inttypes.h", "iostream", "vector", "string", "tuple", "functional", "numeric", "algorithm")
+    prelude = "".join(f"#include <{header}>\n" for header in headers)
+    check = "static_assert(min(-1, x_dim0) == -1 && max(x_dim0, 1u) == 64);"
+    statement = "out[min(int(i), x_numel - 1)] = x[max(x_dim0, threadIdx.x)] + max(value, 0.f) + min(1, 2);"
+    assert build(relu(prelude=prelude + check).replace("    out[i] = value;", statement)).binary.exists()

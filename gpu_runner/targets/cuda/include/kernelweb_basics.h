@@ -15,6 +15,16 @@ typedef unsigned long long uintptr_t;
 typedef unsigned int uint;
 typedef unsigned short ushort;
 
+// The plan's constants are long long and indices are mostly int, a pair for which CUDA has no min or max.
+#define KERNELWEB_MIXED(A, B)                                  \
+  constexpr long long min(A a, B b) { return b < a ? b : a; } \
+  constexpr long long max(A a, B b) { return a < b ? b : a; }
+KERNELWEB_MIXED(int, long long)
+KERNELWEB_MIXED(long long, int)
+KERNELWEB_MIXED(unsigned, long long)
+KERNELWEB_MIXED(long long, unsigned)
+#undef KERNELWEB_MIXED
+
 #define INFINITY (__builtin_bit_cast(float, 0x7f800000))
 #define HUGE_VALF (__builtin_bit_cast(float, 0x7f800000))
 #define HUGE_VAL (__builtin_bit_cast(double, 0x7ff0000000000000))

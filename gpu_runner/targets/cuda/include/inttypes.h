@@ -1,0 +1,1 @@
+// Built into NVRTC, or given by kernelweb_basics.h.
