@@ -112,3 +112,16 @@ def test_a_scalar_that_is_drawn_is_the_same_on_both_sides(judge):
     inputs = "torch.rand(16, 32), numpy.random.default_rng().uniform(1, 2)"
     [verdict] = judge.screen_each(expression_operator("x * s", inputs, arguments="x, s"), "out[i] = x[i] * s")
     assert verdict.status == "ok", verdict.message
+
+
+def test_a_cpu_kernel_may_use_what_the_compiler_turns_into_library_calls(cpu):
+    prelude = (
+        "#include <algorithm>\n#include <complex>\n#include <omp.h>\n#define BUFFERS float* x, float* out\n"
+    )
+    body = (
+        "omp_set_dynamic(0); float pair[] = {x[i], 0}; std::stable_sort(pair, pair + 2);"
+        "volatile __int128 wide = 1; volatile int one = wide / wide; std::complex<float> unit(one, 0);"
+        "out[i] = __builtin_powif(pair[1], one) * std::abs(unit * unit / unit)"
+    )
+    verdict = cpu.screen(operator("relu"), name="expression", prelude=f"{prelude}#define BODY {body}")
+    assert verdict.status == "ok", verdict.message

@@ -20,7 +20,11 @@ _MATH = (
 _CALLABLE = re.compile(
     rf"(_ZGV\w+_)?({_MATH})[fl]?|mem(cpy|move|set|cmp|chr)|bcmp|strlen|qsort"
     r"|malloc|calloc|realloc|free|aligned_alloc|posix_memalign|_Z(n[wa]|d[la])\w+|_ZSt\d+__throw_\w+"
-    r"|GOMP_\w+|omp_(get_\w+|set_num_threads|in_parallel|\w+_lock)"
+    r"|GOMP_\w+"
+    r"|omp_(get_\w+|set_(num_threads|dynamic|schedule|nested|max_active_levels)|in_parallel|\w+_lock)"
+    # What g++ calls by itself for complex, half and 128-bit arithmetic, and for std::stable_sort's memory.
+    r"|__(mul|div)[sd]c3|__(extend|trunc)[a-z]f[a-z]f2|__powi[sd]f2|__u?(div|mod)ti3|__u?divmodti4"
+    r"|_ZSt7nothrow|c(abs|arg|exp|log|sqrt|pow)f?"
     r"|abort|__assert_fail|__stack_chk_\w+|__gxx_personality_v0|_Unwind_Resume"
 )
 _LINKER_TABLES = (".dynamic", ".got", ".data.rel.ro", ".eh_frame", ".relro_padding")
