@@ -11,6 +11,8 @@ from gpu_runner.limits import Limits
 from gpu_runner.plan import Resolved
 
 _MAX_LOG_CHARS = 3000
+# It comes before the errors, and for many functions would leave no room for them.
+_PTXAS_REPORT = re.compile(r"^ptxas +(info +:|\.).*\n?|\0", re.MULTILINE)
 _OUT_OF_MEMORY = re.compile(r"out of memory|memory exhausted|bad_alloc|allocation failure|MemoryError", re.I)
 
 
@@ -44,7 +46,8 @@ def raise_on_failure(run: ToolRun, limits: Limits) -> None:
     if run.exit_code == 0:
         return
     # Install paths are the host's business, and only lengthen a prompt.
-    log = re.sub(r"(?<![\w)\]])/(?:[\w.+-]+/){2,}", "", run.output).strip()
+    log = re.sub(r"(?<![\w)\]])/(?:[\w.+-]+/){2,}", "", run.output)
+    log = _PTXAS_REPORT.sub("", log).strip()
     if _OUT_OF_MEMORY.search(log) or not log:
         log = (
             f"the compiler stopped, probably at its memory limit of {limits.compile_memory_gib:g} GiB\n{log}"

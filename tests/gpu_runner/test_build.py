@@ -170,3 +170,23 @@ def test_cuda_takes_the_min_of_an_index_and_a_size_and_the_headers_of_habit():
     check = "static_assert(min(-1, x_dim0) == -1 && max(x_dim0, 1u) == 64);"
     statement = "out[min(int(i), x_numel - 1)] = x[max(x_dim0, threadIdx.x)] + max(value, 0.f) + min(1, 2);"
     assert build(relu(prelude=prelude + check).replace("    out[i] = value;", statement)).binary.exists()
+
+
+@pytest.mark.parametrize(
+    ("statement", "words"),
+    [
+        ("static std::vector<float> kept(4); value += kept[0];", "could keep state"),
+        ("static const float first = value; value += first;", "could keep state"),
+        ("\n#pragma omp critical(merge)\n", "without a name"),
+    ],
+)
+def test_state_that_cpp_hides_is_refused_in_plain_words(statement, words):
+    source = relu(HOST, prelude="#include <vector>")
+    error = failure(source.replace("    out[i] = value;", f"{statement} out[i] = value;"), HOST)
+    assert (error.status, words in error.message) == ("invalid", True), error.message
+
+
+def test_an_error_from_ptxas_comes_without_its_report():
+    statement = "__shared__ volatile float big[20000]; big[i] = value; out[i] = big[0];"
+    message = failure(relu().replace("    out[i] = value;", statement)).message
+    assert message.startswith("ptxas error"), message

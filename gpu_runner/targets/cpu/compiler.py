@@ -63,6 +63,8 @@ class Compiler:
         command = [self._gxx, *_FLAGS, "unit.cpp", "-o", binary.name]
         run = run_tool(command, folder, limits.compile_timeout_s, confinement, self._env)
         _refuse_plan_mismatch(run, resolved)
+        if "undefined reference to `__dso_handle'" in run.output:  # it would register a destructor
+            raise inspection.refuse_state("a global or static object, such as a std::vector,")
         raise_on_failure(run, limits)
         for scratch in ("kernel.cpp", "unit.cpp"):
             (folder / scratch).unlink()

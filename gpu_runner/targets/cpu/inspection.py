@@ -10,7 +10,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
 from gpu_runner.plan import Resolved
-from gpu_runner.targets.compiler import refuse
+from gpu_runner.targets.compiler import BuildError, refuse
 
 _MATH = (
     "a?(sin|cos|tan)h?|sincos|atan2|exp(2|10|m1)?|log(2|10|1p|b)?|pow|sqrt|cbrt|hypot|erfc?|[lt]gamma|fabs|fma"
@@ -49,6 +49,10 @@ def check_library(library: Path, resolved: Resolved) -> None:
         ]
     for symbol in found:
         name = symbol.name.partition("@")[0]
+        if name.startswith(".gomp_critical_user_"):
+            raise refuse("a named critical section is a global variable; write omp critical without a name")
+        if name.startswith("__cxa_guard_"):
+            raise refuse_state("a static variable that is set at run time")
         if not symbol.section and not _CALLABLE.fullmatch(name) and name != "__tls_get_addr":
             raise refuse(f"the kernel uses {name}; it may call only math, memory and OpenMP functions")
     if any(name.startswith(_RUN_ON_LOAD) for name in writable) or any(map(_runs_on_load, found)):
@@ -56,14 +60,18 @@ def check_library(library: Path, resolved: Resolved) -> None:
     for section in writable:
         if not section.startswith(_LINKER_TABLES):
             names = [symbol.name for symbol in found if symbol.section == section and symbol.size_bytes]
-            raise refuse(
-                f"the global or static variable {(names or [section])[0]} could keep state between calls. "
-                "Use a workspace or the stack for scratch memory, and const for a table"
-            )
+            raise refuse_state(f"the global or static variable {(names or [section])[0]}")
     functions = {symbol.name for symbol in found if symbol.kind == "STT_FUNC"}
     for launch in resolved.launches:
         if launch.kernel not in functions:
             raise refuse(f'{launch.kernel} must be defined as extern "C"')
+
+
+def refuse_state(variable: str) -> BuildError:
+    return refuse(
+        f"{variable} could keep state between calls. "
+        "Use a workspace or the stack for scratch memory, and constexpr for a table"
+    )
 
 
 def _runs_on_load(symbol: Symbol) -> bool:
