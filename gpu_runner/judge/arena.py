@@ -23,6 +23,7 @@ class Arena:
         for buffer in buffers:
             self.offsets[buffer.name] = edges[-1] + GUARD_BYTES
             edges.append(edges[-1] + -(-buffer.size_bytes // ALIGNMENT) * ALIGNMENT + 2 * GUARD_BYTES)
+        edges[-1] += -edges[-1] % GUARD_BYTES  # the last guard takes the rest of its page
         self.memory = backend.allocate(edges[-1] or ALIGNMENT)
         data = self.memory.data
         self._bytes = {b.name: data[self.offsets[b.name] :][: b.size_bytes] for b in buffers}

@@ -156,3 +156,10 @@ def test_a_float_mask_among_the_inputs_does_not_widen_the_limit(judge):
     body = "out[i] = mask[i] / ({} + expf(-x[i]))"
     verdicts = judge.screen_each(spec, body.format("1"), body.format("1.01f"))
     assert [verdict.status for verdict in verdicts] == ["ok", "wrong"]
+
+
+def test_a_write_that_jumps_the_guard_zone_is_caught(cpu):
+    places = ("out + 1600", "out + 2600", "out + 20000", "x - 1100", "x - 20000")
+    spec = expression_operator("x + 1", "torch.rand(16, 33)")
+    verdicts = cpu.screen_each(spec, *(f"out[i] = x[i] + 1; *({place}) = 0" for place in places))
+    assert {verdict.status for verdict in verdicts} <= {"wrong", "crashed"}

@@ -41,6 +41,7 @@ constexpr unsigned ARCH = AUDIT_ARCH_AARCH64;
 
 constexpr int SETUP_FAILED = 97;
 constexpr size_t FEW_ARGUMENTS = 16, MAX_ARGUMENTS = 1024;
+constexpr size_t FENCE_BYTES = 64 << 20;  // sandbox.py allows for them
 
 struct Step {
   std::string name;  // empty: clear `bytes` at args[0]
@@ -57,7 +58,11 @@ struct Step {
 static char* map_arena(int fd) {
   struct stat info;
   if (fstat(fd, &info)) fail("fstat");
-  void* memory = mmap(nullptr, info.st_size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
+  // A write that jumps the guard zones must crash, not land unseen in a neighbouring mapping.
+  void* fenced = mmap(nullptr, info.st_size + 2 * FENCE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (fenced == MAP_FAILED) fail("mmap");
+  void* memory = mmap(static_cast<char*>(fenced) + FENCE_BYTES, info.st_size, PROT_READ | PROT_WRITE,
+                      MAP_SHARED | MAP_POPULATE | MAP_FIXED, fd, 0);
   if (memory == MAP_FAILED) fail("mmap");
   close(fd);
   return static_cast<char*>(memory);

@@ -19,6 +19,7 @@ from gpu_runner.targets import compiler_for
 from gpu_runner.targets.cpu.compiler import Compiler
 
 _HEAP_BYTES = 2 * 2**30
+_FENCES_BYTES = 2 * 64 * 2**20  # unmapped, around each arena
 _STACK_BYTES = 16 * 2**20  # for each thread
 _CAUSES: dict[int, str] = {
     signal.SIGSEGV: "it touched memory that is not its own, or overflowed its stack",
@@ -51,7 +52,9 @@ class Sandbox:
         host, threads = compiler.host_program(), torch.get_num_threads()
         memories = [arena.memory for arena in (buffers, workspace) if isinstance(arena.memory, SharedMemory)]
         confinement = Confinement(
-            memory_bytes=sum(len(memory.data) for memory in memories) + _HEAP_BYTES + threads * _STACK_BYTES,
+            memory_bytes=sum(len(memory.data) + _FENCES_BYTES for memory in memories)
+            + _HEAP_BYTES
+            + threads * _STACK_BYTES,
             file_bytes=2**16,
             readable=[str(host), str(build.binary), *compiler.library_folders],
             has_children=False,
