@@ -14,7 +14,7 @@ from gpu_runner.contracts import Precision
 from gpu_runner.judge.bench import Bench
 from gpu_runner.judge.classes import DTYPES, PYTORCH_DEFAULTS, Switches, default_dtype
 from gpu_runner.judge.contenders import Contender
-from gpu_runner.judge.operators import Case, Operator, buffer_name, describe_error, weights_of
+from gpu_runner.judge.operators import Case, Operator, buffer_name, describe_error, placed_on, weights_of
 
 DEFAULT_EAGER = "eager_default"  # what a user has today; it is not in the class, so it is no baseline
 
@@ -29,6 +29,22 @@ class _Copy:
             name: tensor.clone() for name, tensor in case.items() if name not in weights
         } | weights
         self.arguments = operator.ordered(self._tensors)
+        self._device = operator.device
+        self._names_cuda = self._device.type == "cpu" and not self._runs_as_written()
+
+    def placed(self) -> contextlib.AbstractContextManager[object]:
+        """Redirecting tensors slows every call on the host, so it is done only if `forward` needs it."""
+        if self._device.type != "cpu":
+            return self._device
+        return placed_on(self._device) if self._names_cuda else contextlib.nullcontext()
+
+    def _runs_as_written(self) -> bool:
+        try:
+            with torch.no_grad():
+                self.model(*self.arguments)
+        except (AssertionError, RuntimeError):
+            return False
+        return True
 
     def load(self, case: Case) -> None:
         for name, tensor in self._tensors.items():
@@ -57,10 +73,8 @@ class Baseline(Contender):
         return self._thread.submit(self._run, case).result() if self._thread else self._run(case)
 
     def _run(self, case: Case) -> float:
-        device = self._bench.backend.device
         self._bench.backend.enter_thread()
-        place = device if device.type != "cpu" else contextlib.nullcontext()
-        with torch.no_grad(), place, self._switches.applied(), default_dtype(self._dtype):
+        with torch.no_grad(), self._shared.placed(), self._switches.applied(), default_dtype(self._dtype):
             return super().run(case)
 
     def _load(self, case: Case) -> None:

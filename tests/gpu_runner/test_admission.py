@@ -107,6 +107,7 @@ def test_a_signature_of_billions_of_elements_allocates_nothing(cpu):
         expression_operator(
             "self.rnn(x)[0]", "torch.rand(5, 2, 8)", "self.rnn = nn.LSTM(8, 8, 2, dropout=0.5)"
         ),
+        expression_operator("x + torch.arange(32).cuda() + torch.ones(1, device='cuda')"),
         expression_operator("x[0] - x[1]", "torch.rand(8), torch.rand(8)", arguments="*x"),
         expression_operator("x.cumsum(0)", "torch.randint(0, 9, (100,))"),
         expression_operator("x > 0.5"),
@@ -117,7 +118,19 @@ def test_a_signature_of_billions_of_elements_allocates_nothing(cpu):
             "self.conv(x)", "torch.rand(2, 3, 9, 9).bfloat16()", "self.conv = nn.Conv2d(3, 4, 3).bfloat16()"
         ),
     ],
-    ids=["item", "devices", "lstm", "variadic", "integers", "bool", "seeded", "numpy", "truncated", "bf16"],
+    ids=[
+        "item",
+        "devices",
+        "lstm",
+        "cuda_in_forward",
+        "variadic",
+        "integers",
+        "bool",
+        "seeded",
+        "numpy",
+        "truncated",
+        "bf16",
+    ],
 )
 def test_operators_as_people_write_them_are_admitted(judge, spec):
     admission = judge.admit(spec)
