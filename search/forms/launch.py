@@ -50,6 +50,11 @@ class LaunchForm(SettingsForm):
         return [self[name] for name in self.fields if name.startswith(_SIZE)]
 
     @property
+    def operator_name(self) -> str:
+        """For templates, in which `form.operator` is the field and would be drawn a second time."""
+        return str(self.operator)
+
+    @property
     def bank_is_empty(self) -> bool:
         return not bank.covers(self.operator, self.target)
 

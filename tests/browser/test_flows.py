@@ -43,6 +43,16 @@ def test_the_launch_form_follows_the_operator_the_proposer_and_the_presets(page)
     assert (settings.overrides, settings.ideas, settings.rounds) == ({"heads": "2"}, 8, 8)
 
 
+def test_the_operator_chosen_last_is_the_one_launched(page):
+    page.goto(url("launch"))
+    page.get_by_label("Operator").select_option(label="attention")
+    expect(page.get_by_text("The bank has no cpu kernel")).to_be_visible()
+    page.get_by_label("Operator").select_option(label="layernorm")
+    press(page, "Launch")
+    expect(page.locator("#run-state")).to_be_visible()
+    assert Run.objects.get().operator.name == "layernorm"
+
+
 def test_after_going_back_the_launch_forms_sizes_are_those_of_the_chosen_operator(page):
     page.goto(url("launch"))
     page.get_by_label("Operator").select_option(label="attention")

@@ -1,6 +1,7 @@
 """What holds on every page."""
 
 import json
+from collections import Counter
 
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -47,6 +48,14 @@ def test_no_pages_query_count_grows_with_the_run_or_with_the_number_of_runs(web,
     large = World(finished_run(rounds=5, ideas=4, branches=3), owner)
     assert large.run.branch_count > 10 * small.run.branch_count
     assert {name: count for name, count in query_counts(web, large).items() if count > before[name]} == {}
+
+
+def test_no_page_has_an_id_twice(web, owner):
+    paths = pages_of(web, World(finished_run(), owner))
+    paths["no bank"] = f"{url('launch')}?operator={engine.find_operator('attention').pk}"
+    for path in paths.values():
+        ids = Counter(attributes["id"] for _, attributes in Page(web.get(path)).tags if "id" in attributes)
+        assert [name for name, count in ids.items() if count > 1] == [], path
 
 
 def marked_up_reply(prompt):

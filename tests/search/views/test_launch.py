@@ -97,7 +97,7 @@ def test_runners_of_two_kinds_are_offered_apart(web):
 
 def test_the_preview_says_what_is_missing(web):
     text = text_of(send(web, to="launch_preview", operator=engine.find_operator("attention").pk))
-    assert "The bank has no cpu kernel" in text
+    assert "The bank has no cpu kernel that is known to fit attention, so" in text
     assert "OPENAI_BASE_URL" in text
     assert "No cpu runner is online" in text
 
