@@ -24,7 +24,7 @@ _CHIPS = {
 
 def nominal_device(arch: str) -> Device:
     match = re.fullmatch(r"sm_(\d+)[af]?", arch)
-    if not match or int(match[1]) not in _CHIPS:
+    if not match or int(match[1]) not in _CHIPS or (arch[-1] in "af" and int(match[1]) < 90):
         raise ValueError(
             f"unknown architecture {arch!r}; known: {', '.join(f'sm_{chip}' for chip in _CHIPS)}"
         )

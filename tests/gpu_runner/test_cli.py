@@ -93,6 +93,7 @@ def test_check_refuses_a_broken_file_with_status_1(tmp_path, capsys):
         (["check", RELU, "--set", "rows"], "NAME=LITERAL"),
         (["evaluate", RELU, "absent.cu"], "cannot read absent.cu"),
         (["compile", RELU, RELU, "--arch", "l40s"], "unknown architecture"),
+        (["compile", RELU, RELU, "--arch", "sm_89a"], "unknown architecture"),
     ],
 )
 def test_a_wrong_call_exits_with_2_and_names_the_cause(words, cause, capsys):
