@@ -30,7 +30,7 @@ from gpu_runner.judge.inputs import Cases
 from gpu_runner.judge.norms import distance, size_of
 from gpu_runner.judge.operators import Case, Operator, describe_error
 from gpu_runner.judge.reference import Reference
-from gpu_runner.judge.survey import Survey, survey
+from gpu_runner.judge.survey import Survey, no_float64, survey
 from gpu_runner.judge.timing import Effort, summarise, time_in_turns
 from gpu_runner.judge.tracing import too_large
 
@@ -158,7 +158,14 @@ class _Examiner:
 
     def _require_determinism(self) -> None:
         case = self._cases.draw(Family.AS_WRITTEN)
-        for first, second in zip(self._reference.exact(case), self._reference.exact(case), strict=True):
+        try:
+            answers = self._reference.exact(case), self._reference.exact(case)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            self._reference.in_class(case, self._reference.own_class)  # if this fails too, it is just broken
+            raise no_float64(describe_error(error)) from None
+        for first, second in zip(*answers, strict=True):
             if first.shape != second.shape or distance(first, second, True).rms > 2**-24 * size_of(first).rms:
                 raise Refusal(
                     AdmissionStatus.NONDETERMINISTIC,

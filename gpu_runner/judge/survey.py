@@ -15,7 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from gpu_runner.contracts import ITEM_BYTES, AdmissionStatus, Buffer, OperatorSpec, Pieces, Role, Signature
 from gpu_runner.failures import Refusal
 from gpu_runner.judge.classes import DTYPES, Widened, default_dtype, own_class
-from gpu_runner.judge.operators import Case, Operator, buffer_name
+from gpu_runner.judge.operators import Case, Operator, buffer_name, describe_error
 from gpu_runner.judge.tracing import Metered, Operations, too_large
 
 _META, _CPU = torch.device("meta"), torch.device("cpu")
@@ -42,6 +42,14 @@ def survey(spec: OperatorSpec, budget_bytes: int) -> Survey:
         return _survey(Operator(spec, _CPU), budget_bytes)
 
 
+def no_float64(cause: str) -> Refusal:
+    return Refusal(
+        AdmissionStatus.UNSUPPORTED,
+        f"forward runs, but not in float64, which the reference needs: {cause}. Every tensor that it reads "
+        "must be an input, or an attribute, parameter or buffer of the model: not a global, nor in a list",
+    )
+
+
 def _survey(operator: Operator, budget_bytes: int) -> Survey:
     case = operator.inputs() | {buffer_name(path): weight for path, weight in operator.weights.items()}
     with Metered() as as_written, Operations() as operations:
@@ -56,7 +64,12 @@ def _survey(operator: Operator, budget_bytes: int) -> Survey:
         return _MARGIN * (held + max(peak_bytes, as_written.peak_bytes))
 
     with FlopCounterMode(display=False) as counter:
-        whole = _float64_peak(operator, signature, case)[0]
+        try:
+            whole = _float64_peak(operator, signature, case)[0]
+        except RuntimeError as error:
+            if operator.device == _META:
+                raise
+            raise no_float64(describe_error(error)) from None
     splits = []
     if whole > budget_bytes / 4 or need(whole) > budget_bytes:
         for pieces, peak in _splits(

@@ -39,6 +39,11 @@ def names(admission):
             "holds tensors",
         ),
         (expression_operator("x[x > 0.5]"), "unsupported", "changes from call to call"),
+        (
+            expression_operator("x @ self.w[0]", init="self.w = [torch.rand(32, 4)]"),
+            "unsupported",
+            "in a list",
+        ),
         (expression_operator("3"), "unsupported", "must return a tensor"),
         (expression_operator("x @ x"), "invalid", "in forward, line 12"),
         (expression_operator("x", init="import sys; sys.exit(3)"), "invalid", "SystemExit"),
