@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from kernelweb.commands import progress
 from kernelweb.commands.actions import Actions, main, say
 from kernelweb.commands.resume import attend
 from search import engine
@@ -46,8 +47,8 @@ def _import(args: argparse.Namespace) -> int:
             outcome = "was imported or cancelled earlier" if each.known else "imported"
             say(args, f"{_name(each.job)}: {outcome}", {"job": each.job.pk, "run": each.job.run_id})
     moved = [run for run in before if Run.objects.get(pk=run.pk).last_event > run.last_event]
-    attend(args, moved, wait_for_agents=False)
-    return int(any(each.problem for each in imported))
+    followed = attend(args, moved, wait_for_agents=False)
+    return int(any(each.problem for each in imported)) or progress.exit_status(followed, may_wait=True)
 
 
 def _active_runs() -> list[Run]:

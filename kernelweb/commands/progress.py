@@ -31,6 +31,7 @@ class Progress:
 
     def __init__(self, args: argparse.Namespace, run: Run, *, after: int, label: str = "") -> None:
         self.run = run
+        self.stranded = ""  # why this host has no runner for it
         self._args = args
         self._after = after
         self._label = label
@@ -58,7 +59,8 @@ class Progress:
         """The last line: the run's status, its number of branches, and its best verdict."""
         run = self.run
         verdict = run.best.result.verdict if run.best and run.best.result else None
-        message = " ".join(filter(None, [_how_it_stands(run, interrupted), _best(run)])) or run.state
+        standing = self.stranded if self.stranded and run.active else _how_it_stands(run, interrupted)
+        message = " ".join(filter(None, [standing, _best(run)])) or run.state
         if not self._args.json:
             say(self._args, f"\nRun {run.pk}, {run.name}: {run.state}. {message}\n{_spent(run)}")
             return
@@ -147,8 +149,8 @@ def concluding(followed: list[Progress]) -> Iterator[None]:
 
 def exit_status(followed: list[Progress], *, may_wait: bool) -> int:
     """`may_wait`: leaving a run waiting is what was asked for."""
-    runs = [progress.run for progress in followed]
-    return int(not all(run.state == RunState.FINISHED or (may_wait and run.active) for run in runs))
+    unfinished = [each for each in followed if each.run.state != RunState.FINISHED]
+    return int(not all(may_wait and each.run.active and not each.stranded for each in unfinished))
 
 
 def _has_work(run: Run, wait_for_agents: bool) -> bool:

@@ -9,6 +9,7 @@ from gpu_runner.runner import Runner, RunnerError
 from kernelweb.commands import UsageError, progress, search_options
 from kernelweb.commands.actions import say
 from search import engine, workers
+from search.engine import waiting
 from search.engine.control import PAUSED_ON_REQUEST
 from search.lookup import find
 from search.models import Provenance, Run, RunState, Transport
@@ -53,10 +54,12 @@ def attend(args: argparse.Namespace, runs: list[Run], *, wait_for_agents: bool) 
     ]
     active = [run for run in Run.objects.filter(id__in=[run.pk for run in runs]) if run.active]
     with progress.concluding(followed), ExitStack() as stack:
-        stranded = _start_workers(args, stack, active) if settings.EMBEDDED and active else set()
-        progress.follow(
-            [each for each in followed if each.run.pk not in stranded], wait_for_agents=wait_for_agents
-        )
+        stranded = _start_workers(stack, active) if settings.EMBEDDED and active else {}
+        for run in active:
+            engine.advance(run.pk)  # so that what it waits for is said of the runners that are online now
+        for each in followed:
+            each.stranded = stranded.get(each.run.pk, "")
+        progress.follow([each for each in followed if not each.stranded], wait_for_agents=wait_for_agents)
     return followed
 
 
@@ -65,20 +68,21 @@ def _interrupted() -> list[Run]:
     return list(unended.exclude(state=RunState.PAUSED, reason=PAUSED_ON_REQUEST).order_by("id"))
 
 
-def _start_workers(args: argparse.Namespace, stack: ExitStack, runs: list[Run]) -> set[int]:
-    """Returns the runs for which this host has no runner."""
+def _start_workers(stack: ExitStack, runs: list[Run]) -> dict[int, str]:
+    """Returns the runs for which this host has no runner, and why."""
     local = stack.enter_context(workers.working(adopt={run.pk for run in runs}))
     judged_here = [run for run in runs if run.settings.transport == Transport.BROKER]
-    stranded = set()
+    stranded: dict[int, str] = {}
     for target in {run.settings.target for run in judged_here}:
         ours = [run for run in judged_here if run.settings.target == target]
         runner = Runner(target)
         try:
             local.add_runner(runner)
         except RunnerError as error:
-            say(args, f"There is no {target} runner: {error}", status="runner_error")
-            stranded |= {run.pk for run in ours}
-        else:
-            key = runner.environment.key
-            stranded |= {run.pk for run in ours if run.admission and run.admission.environment_key != key}
+            stranded |= {run.pk: f"There is no {target} runner: {error}" for run in ours}
+            continue
+        for run in ours:
+            admitted = run.admission.report.environment if run.admission else None
+            if admitted and admitted.key != runner.environment.key:
+                stranded[run.pk] = waiting.unlike(runner.environment, admitted)
     return stranded

@@ -1,5 +1,6 @@
 """Says, in a sentence, what work is waiting for when that is something outside the engine."""
 
+from gpu_runner.contracts import Environment
 from search.engine import tree
 from search.engine.edit import Edit
 from search.models import Admission, Branch, BranchState, Exchange, ExchangeState, Job, Run, Runner, Transport
@@ -36,6 +37,19 @@ def is_busy_here(edit: Edit) -> bool:
     return Exchange.objects.filter(run=run, state__in=states).exists()
 
 
+def unlike(runner: Environment, admitted: Environment) -> str:
+    """Why this runner cannot stand in. After an upgrade the two may differ in nothing that a person chose."""
+    parts = {
+        "device": (runner.device.name, admitted.device.name),
+        "SM or thread count": (runner.device.sm_count, admitted.device.sm_count),
+        "torch": (runner.torch, admitted.torch),
+        "CUDA": (runner.cuda, admitted.cuda),
+        "judge version": (runner.judge, admitted.judge),
+    }
+    differences = "; ".join(f"{name} {has}, not {had}" for name, (has, had) in parts.items() if has != had)
+    return f"The runner at hand has {differences}, so its times would not compare: clone the run to use it."
+
+
 def _has_kernels(run: Run) -> bool:
     unparsed = Exchange.objects.filter(run=run, state=ExchangeState.ANSWERED)
     return unparsed.exists() or Branch.objects.filter(run=run, state__in=_WITH_RUNNER).exists()
@@ -66,4 +80,7 @@ def _missing_runner(target: str, environment_key: str, admission: Admission | No
         return ""
     environment = admission.report.environment if admission else None
     needed = f" with {environment.device.name} and torch {environment.torch}" if environment else ""
-    return f"Waiting for a {target} runner{needed}; none is online."
+    text = f"Waiting for a {target} runner{needed}; none is online."
+    if environment and (other := runners.exclude(environment_key=environment_key).first()):
+        text += f" {unlike(other.environment, environment)}"
+    return text

@@ -153,6 +153,26 @@ def test_files_carry_a_search_with_no_server_running(kernelweb, endpoint, tmp_pa
     assert (status, lines[-1]["status"], lines[-1]["best"]["device"]) == (0, "finished", L40S.name)
 
 
+def test_an_import_after_which_a_run_pauses_does_not_exit_with_0(kernelweb, endpoint, tmp_path):
+    endpoint.queue.append(error(401, "Incorrect key."))
+    kernelweb("search", "softmax", "--transport", "files", "--model", "any", *SMALL)
+    kernelweb("jobs", "export", tmp_path)
+    list(do_jobs(tmp_path, tmp_path, lambda target: ScriptedRunner(L40S)))
+    status, lines = kernelweb("jobs", "import", tmp_path)
+
+    assert (status, lines[-1]["status"]) == (1, "paused")
+
+
+def test_resuming_after_an_upgrade_says_what_differs_and_what_to_do(kernelweb, monkeypatch):
+    kernelweb("search", "softmax", "--target", "cpu", "--proposer", "agent", "--no-wait", *SMALL)
+    while answer_prompts():
+        pass
+    monkeypatch.setattr(resume, "Runner", lambda target: ScriptedRunner(judge=999))
+    status, lines = kernelweb("resume", "--no-wait")
+
+    assert status == 1 and "judge version 999" in lines[-1]["message"] and "clone" in lines[-1]["message"]
+
+
 def test_a_target_that_cannot_work_fails_before_a_run_is_made(kernelweb, monkeypatch):
     def no_gpu(target):
         raise RunnerError("there is no GPU")
