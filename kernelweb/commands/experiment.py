@@ -1,10 +1,11 @@
 """`kernelweb experiment`: compares strategies or models on the same operators at an equal budget."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from kernelweb.commands import UsageError, progress, search_options
-from kernelweb.commands.actions import Actions, main, say, table
+from kernelweb.commands.actions import Actions, main, read_text, say, table
 from kernelweb.commands.resume import attend
 from kernelweb.commands.search import operator_from, say_estimate
 from search import accounts, evidence
@@ -61,6 +62,8 @@ def _arm(name: str, *assignments: str) -> evidence.Arm:
         setting, equals, text = assignment.partition("=")
         if not equals:
             raise UsageError(f"--arm takes a name and then SETTING=VALUE, not {assignment!r}")
+        if setting == "start_kernel" and text:
+            text = read_text(Path(text))  # a file, as --kernel takes
         # The settings turn text into numbers and truth values themselves.
         changes[setting] = text.split(",") if setting == "code_models" else text
     if "=" in name:

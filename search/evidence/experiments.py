@@ -1,5 +1,6 @@
 """Launches an experiment: every arm on every operator, several times, under one budget."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -54,9 +55,12 @@ def launch_experiment(
 def estimate_experiment(
     operators: Sequence[Operator], arms: Sequence[Arm], settings: RunSettings, *, repeats: int = 3
 ) -> engine.Estimate:
-    parts = [
-        engine.estimate(operator, own) for operator, _, own in _cells(operators, arms, settings, repeats)
-    ]
+    cells = _cells(operators, arms, settings, repeats)
+    parts = [engine.estimate(operator, own) for operator, _, own in cells]
+    noted: dict[str, dict[str, None]] = defaultdict(dict)  # a note, and the arms of which it is true
+    for (_, arm, _), part in zip(cells, parts, strict=True):
+        for note in part.notes:
+            noted[note][arm.name] = None
     costs = [part.cost_usd for part in parts if part.cost_usd is not None]
     gpu_s = repeats * sum(part.gpu_s for part in parts)
     return engine.Estimate(
@@ -67,7 +71,9 @@ def estimate_experiment(
         cost_usd=repeats * sum(costs) if len(costs) == len(parts) else None,
         gpu_s=gpu_s,
         wall_s=max(gpu_s, *(part.wall_s for part in parts)),  # side by side, on one runner
-        notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
+        notes=[
+            note if len(of) == len(arms) else f"For {', '.join(of)}: {note}" for note, of in noted.items()
+        ],
     )
 
 

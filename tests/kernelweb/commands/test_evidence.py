@@ -9,6 +9,7 @@ from search.library import builtin_sources
 from search.models import Experiment, Run
 from tests.support import runs
 from tests.support.commands import kernelweb
+from tests.support.kernels import kernel
 from tests.support.known_run import known_run
 
 pytestmark = pytest.mark.django_db
@@ -61,6 +62,14 @@ def test_an_experiment_is_launched_with_its_arms_settings_and_shown():
     number = kernelweb("experiment", "list", "--json").lines[0]["id"]
     kernelweb("experiment", "cancel", number)
     assert kernelweb("experiment", "show", number).out.count("2 of 2") == 2
+
+
+@pytest.mark.django_db(transaction=True)
+def test_an_arm_starts_from_the_kernel_in_the_file_that_it_names(tmp_path):
+    (path := tmp_path / "mine.cpp").write_text(kernel(1))
+    arms = ("--arm", "bank", "--arm", "mine", f"start_kernel={path}")
+    kernelweb("experiment", "launch", "t", "softmax", *arms, "--transport", "files", "--repeats", 1)
+    assert [run.settings.start_kernel for run in Run.objects.order_by("pk")] == ["", kernel(1)]
 
 
 def test_an_experiments_estimate_launches_nothing():

@@ -68,6 +68,12 @@ def test_the_estimate_is_that_of_all_its_runs():
     assert whole.tokens_out == 3 * (parts[0].tokens_out + parts[1].tokens_out) > 0
 
 
+def test_an_estimate_says_that_nothing_is_paid_only_of_the_arm_without_a_model():
+    arms = [Arm(name="tree"), Arm(name="plain", changes={"proposer": "bank", "use_bank": True})]
+    notes = evidence.estimate_experiment([engine.find_operator("softmax")], arms, SETTINGS).notes
+    assert [note.partition(":")[0] for note in notes if "nothing is paid" in note] == ["For plain"]
+
+
 def play(run, *rounds):
     """Gives each round a free idea, and a kernel at a cost in tokens."""
     for number, (tokens, source) in enumerate(rounds):
