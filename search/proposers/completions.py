@@ -35,6 +35,8 @@ def read(status: int, body: str, retry_after_s: float = 0) -> tuple[Reply, int]:
     total = _count(usage.get("total_tokens"))
     if total and tokens_in is not None:  # Gemini leaves thinking out of completion_tokens
         tokens_out = max(tokens_out or 0, total - tokens_in)
+    if text and not tokens_out:  # some proxies count only the prompt
+        tokens_out = None
     cost = usage.get("cost")
     reply = Reply(
         text=text,

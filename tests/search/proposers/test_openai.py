@@ -207,6 +207,7 @@ def test_parameters_that_a_model_refuses_are_changed_once(endpoint):
         ({"prompt_tokens": 100, "completion_tokens": 10}, (100, 10)),
         ({"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 900}, (100, 800)),
         ({"prompt_tokens": 0, "completion_tokens": 0}, None),
+        ({"prompt_tokens": 2000, "completion_tokens": 0, "total_tokens": 2000}, None),
         ({"prompt_tokens": -5, "completion_tokens": "many"}, None),
         (None, None),
     ],
