@@ -8,7 +8,7 @@ from search.models import Experiment, Run, RunSettings, RunState
 from tests.support.kernels import kernel
 from tests.support.pages import defaults_of, text_of, url
 from tests.support.runner import L40S, ScriptedRunner
-from tests.support.runs import admitted_run, finished_run
+from tests.support.runs import admitted_run, finished_run, launch
 
 
 def send(web, route="launch", query="", to=None, **changes):
@@ -109,6 +109,12 @@ def test_a_clone_starts_from_every_setting_of_its_original(web):
     send(web, query=f"?clone={original.pk}", seeds="1")
     clone = original.clones.get()
     assert clone.settings == original.settings.changed(seeds=1)
+
+
+def test_the_preview_of_a_clone_warns_that_its_jobs_go_as_files(web):
+    query = f"?clone={launch(transport='files').pk}"
+    assert "carry them as files" in text_of(send(web, query=query, to="launch_preview"))
+    assert "carry them as files" not in text_of(send(web, to="launch_preview"))
 
 
 def test_a_finished_run_goes_on_under_a_higher_budget(web, run):
