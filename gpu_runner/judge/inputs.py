@@ -40,7 +40,7 @@ class Cases:
         self._masks = {
             name
             for name, weight in self._weights.items()
-            if not isinstance(weight, nn.Parameter) and is_mask(weight)
+            if not isinstance(weight, nn.Parameter) and _is_mask(weight)
         }
         self._usual_draws: int | None = None  # how many get_inputs makes as it is written
         self.shared_axes = shared_axes
@@ -157,7 +157,7 @@ class _Draws(TorchFunctionMode):
         return self.scaled(f"draw {len(self.shapes)}", tensor)
 
 
-def is_mask(tensor: Tensor) -> bool:
+def _is_mask(tensor: Tensor) -> bool:
     """Zeros and ones. Code such as `mask == 1` and `(1 - mask) * -1e9` needs the ones exact."""
     if not tensor.is_floating_point() or not tensor.numel():
         return False

@@ -163,3 +163,10 @@ def test_a_write_that_jumps_the_guard_zone_is_caught(cpu):
     spec = expression_operator("x + 1", "torch.rand(16, 33)")
     verdicts = cpu.screen_each(spec, *(f"out[i] = x[i] + 1; *({place}) = 0" for place in places))
     assert {verdict.status for verdict in verdicts} <= {"wrong", "crashed"}
+
+
+def test_labels_that_are_stored_as_floats_do_not_widen_the_limit(judge):
+    inputs = "torch.rand(64, 32), torch.randint(1, 32, (64, 1)).float()"
+    spec = expression_operator("x.gather(1, label.long())", inputs, arguments="x, label")
+    verdicts = judge.screen_each(spec, *(f"out[i] = x[i * 32 + int(label[i]) - {off}]" for off in (0, 1)))
+    assert [verdict.status for verdict in verdicts] == ["ok", "wrong"]
