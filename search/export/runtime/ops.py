@@ -20,6 +20,7 @@ from .shapes import ALL_SHAPES, ARGUMENTS, INPUTS, MANIFEST, ORIGINALS
 _FIRST = MANIFEST.shapes[0]
 # A schema has no type for an argument such as a string or a tuple, so `forward` takes the approved one.
 _PARAMETERS = [name for name in ARGUMENTS if name in INPUTS or name in _FIRST.scalars]
+_VERSION = hashlib.sha256(repr(MANIFEST).encode()).hexdigest()[:16]
 _reference_lock = threading.Lock()
 
 
@@ -86,6 +87,10 @@ def _aligned(tensor: torch.Tensor, buffer: Buffer) -> torch.Tensor:
 
 
 def _forward(*values: Any) -> Any:
+    # torch.compile's cache knows this operator only by name, and would keep an earlier version's choice of
+    # shape. Each thread has a tag of its own, and this runs in the one that compiles, before the look-up.
+    if _VERSION not in torch.compiler.config.cache_key_tag:
+        torch.compiler.config.cache_key_tag += _VERSION
     given = dict(zip(_PARAMETERS, values, strict=False))
     weights = list(values[-1]) if _FIRST.weights else []
     tensors = [given[name] for name in INPUTS] + weights
@@ -136,9 +141,6 @@ torch.library.register_vmap(_LAUNCH, _launch_mapped)
 # Autograd and torch.compile look inside a composite operator, so they see the kernel or PyTorch's own steps.
 torch.library.define(_FORWARD, _forward_schema(), tags=torch.Tag.pt2_compliant_tag)
 torch.library.impl(_FORWARD, "CompositeImplicitAutograd", _forward)
-
-# torch.compile's cache knows `forward` only by name, and would keep an earlier version's choice of shape.
-torch.compiler.config.cache_key_tag += hashlib.sha256(repr(MANIFEST).encode()).hexdigest()[:16]
 
 launch = getattr(torch.ops, MANIFEST.name).launch.default
 forward = getattr(torch.ops, MANIFEST.name).forward.default
