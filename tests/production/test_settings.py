@@ -40,6 +40,13 @@ def test_a_database_that_is_not_there_is_named_without_its_password(site):
     assert "hunter2" not in done.stderr and "Traceback" not in done.stderr
 
 
+def test_the_database_is_private_in_a_folder_that_is_not(tmp_path):
+    site = Deployment(tmp_path)
+    site.data.mkdir(mode=0o755, exist_ok=True)
+    site.kernelweb("database", "migrate")
+    assert (site.data / "kernelweb.sqlite3").stat().st_mode & 0o077 == 0
+
+
 def test_processes_on_different_hosts_may_migrate_one_database_at_once(tmp_path, postgres):
     with Deployment(tmp_path, database_url=postgres.create_database("shared")) as site:
         both = [site.start(host, "kernelweb", "database", "migrate", "--data", host) for host in ("a", "b")]
