@@ -83,6 +83,8 @@ def _opened(path: Path) -> Iterator[None]:
     """A copy is brought up to this release, so that the backup stays as it is."""
     if not path.is_file():
         raise Refused(f"There is no file {path}.")
+    if not os.access(path, os.R_OK):
+        raise Refused(f"This user may not read {path}. A backup is private to whoever made it: use chown.")
     with tempfile.TemporaryDirectory() as folder:
         options = environment.database("", Path(folder))
         try:

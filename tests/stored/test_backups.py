@@ -1,6 +1,7 @@
 """The steps of docs/deployment.md for backing up, restoring, and moving to PostgreSQL."""
 
 import json
+import os
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -70,6 +71,15 @@ def from_a_later_release(path):
 def test_a_file_that_is_no_backup_is_refused_with_the_cause(old_database, spoil, cause):
     spoil(old_database)
     with pytest.raises(Refused, match=cause):
+        backups.restore(old_database)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_another_users_backup_is_refused_with_the_remedy(old_database, monkeypatch):
+    old_database.chmod(0)
+    if os.geteuid() == 0:  # who may read anything
+        monkeypatch.setattr(os, "access", lambda path, mode: path != old_database)
+    with pytest.raises(Refused, match="chown"):
         backups.restore(old_database)
 
 
