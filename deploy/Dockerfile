@@ -9,6 +9,8 @@ COPY . /src
 RUN pip install --no-cache-dir "/src[nvrtc]"
 RUN useradd --create-home kernelweb && install -d -o kernelweb -m 700 /data
 USER kernelweb
+# Somewhere that commands such as `kernelweb export` can write.
+WORKDIR /home/kernelweb
 ENV KERNELWEB_DATA=/data
 
 # The devel image has what PyCUDA is built against, and compute-sanitizer.

@@ -81,6 +81,13 @@ def test_the_address_is_read_as_a_browser_sends_it(monkeypatch):
     assert environment.public_url() == "https://kernels.example"
 
 
+def test_the_manual_gives_the_services_user_the_home_that_the_units_make():
+    """`runuser` sets HOME to it, and the doctor and an export keep their builds there."""
+    [home] = re.findall(r"useradd .*--home-dir (\S+) kernelweb", (ROOT / "docs/deployment.md").read_text())
+    units = [path.read_text() for path in (ROOT / "deploy/systemd").glob("kernelweb-*.service")]
+    assert {f"/var/lib/{re.search('StateDirectory=(.*)', unit)[1]}" for unit in units} == {home}
+
+
 def test_the_runners_own_package_asks_for_the_projects_versions():
     ours, runner = (
         tomllib.loads((folder / "pyproject.toml").read_text())["project"]
