@@ -60,7 +60,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     )
 
     models = parser.add_argument_group("who answers")
-    models.add_argument("--proposer", choices=PROPOSERS, help="default: openai with --model, else bank")
+    models.add_argument("--proposer", choices=PROPOSERS, help="default: openai with a model, else bank")
     models.add_argument(
         "--model",
         dest="code_models",
@@ -92,15 +92,16 @@ def settings_from(args: argparse.Namespace) -> RunSettings:
     if broken := [text for text in args.set if "=" not in text]:
         raise UsageError(f"--set takes NAME=LITERAL, not {broken[0]!r}")
     in_files = args.transport == Transport.FILES
+    proposer = args.proposer or ("openai" if args.code_models or args.idea_model else "bank")
     defaults: dict[str, object] = {
         "target": Target.CUDA if in_files else default_target(),
-        "proposer": "openai" if args.code_models else "bank",
+        "proposer": proposer,
         "overrides": {name.strip(): value for name, _, value in (text.partition("=") for text in args.set)},
         "start_kernel": read_text(args.kernel) if args.kernel else "",
     }
     if args.kernel and not defaults["start_kernel"]:
         raise UsageError(f"{args.kernel} is empty")
-    if args.proposer == "openai" and not args.code_models:
+    if proposer == "openai" and not args.code_models:
         defaults["code_models"] = [_only_model()]
     return changed(RunSettings(), **(defaults | _given(args, RunSettings)))
 

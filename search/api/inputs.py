@@ -1,6 +1,6 @@
 """The parts of requests that several routes share."""
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from search import engine
 from search.api.routes import Id, Input
@@ -13,6 +13,17 @@ OPERATOR_HELP = "An operator's id, or its name for the latest version."
 
 class SettingsIn(RunSettings, Input):
     """All that a launch chooses, apart from the operator."""
+
+
+class NewSettingsIn(SettingsIn):
+    """All that a launch chooses, apart from the operator. With a model and no proposer, `openai` answers."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _use_a_named_model(cls, given: object) -> object:
+        if isinstance(given, dict) and (given.get("code_models") or given.get("idea_model")):
+            return {"proposer": "openai"} | given
+        return given
 
 
 class BudgetIn(Budget, Input):

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from search import accounts, engine, evidence
 from search.api.auth import LAUNCHER, Request, Token
-from search.api.inputs import OPERATOR_HELP, OperatorRef, SettingsIn, operator_for
+from search.api.inputs import OPERATOR_HELP, NewSettingsIn, OperatorRef, operator_for
 from search.api.outputs import Output, RunDetail
 from search.api.routes import Id, Input, Page, Paging, Routes, answers_with
 from search.api.streaming import download
@@ -26,7 +26,7 @@ class ExperimentIn(Input):
     name: str
     operators: list[OperatorRef] = Field(description=OPERATOR_HELP, max_length=MAX_RUNS)
     arms: list[evidence.Arm]
-    settings: SettingsIn = Field(SettingsIn(), description="The budget, and all that the arms share.")
+    settings: NewSettingsIn = Field(NewSettingsIn(), description="The budget, and all that the arms share.")
     repeats: int = 3
 
 

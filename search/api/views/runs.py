@@ -3,7 +3,7 @@ from pydantic import Field
 
 from search import engine
 from search.api.auth import LAUNCHER, Request
-from search.api.inputs import OPERATOR_HELP, BudgetIn, OperatorRef, SettingsIn, operator_for
+from search.api.inputs import OPERATOR_HELP, BudgetIn, NewSettingsIn, OperatorRef, SettingsIn, operator_for
 from search.api.outputs import RunDetail, RunOut
 from search.api.routes import Id, Input, Page, Paging, Routes
 from search.lookup import find
@@ -15,7 +15,7 @@ router = Routes(tags=["runs"])
 class LaunchIn(Input):
     operator: OperatorRef = Field(description=OPERATOR_HELP, examples=["softmax"])
     name: str = ""
-    settings: SettingsIn = Field(SettingsIn(), examples=[{"target": "cpu", "rounds": 2}])
+    settings: NewSettingsIn = Field(NewSettingsIn(), examples=[{"target": "cpu", "rounds": 2}])
 
 
 @router.get("/runs")

@@ -14,6 +14,7 @@ from search.library import builtin_sources
 from tests.search.export.packages import device_of
 from tests.support import runs
 from tests.support.elsewhere import file_of, foreign_lines
+from tests.support.endpoint import FakeEndpoint
 from tests.support.kernels import kernel
 from tests.support.known_run import known_run
 from tests.support.model import scripted_reply
@@ -37,6 +38,17 @@ def test_an_agent_launches_a_run_and_answers_its_prompts_to_the_end(api_as):
     (exchange,) = api.get(f"/runs/{run_id}/exchanges", branch_id=best["id"])["items"]
     assert best["source"].strip() in api.get(f"/exchanges/{exchange['id']}")["reply"]
     assert [row["name"] for row in api.get(f"/runs/{run_id}/yield")["models"]] == ["mine"]
+
+
+def test_a_launch_that_names_a_model_and_no_proposer_uses_the_model(api, monkeypatch):
+    with FakeEndpoint() as endpoint:
+        for name, value in endpoint.variables.items():
+            monkeypatch.setenv(name, value)
+        named = api.post("/runs", {"operator": "softmax", "settings": {"code_models": ["mine"]}})
+        assert named["settings"]["proposer"] == "openai"
+    chosen = api.post("/runs", {"operator": "softmax", "settings": runs.SMALL | {"code_models": ["mine"]}})
+    clone = api.post(f"/runs/{chosen['id']}/clone", {"code_models": ["other"]})
+    assert chosen["settings"]["proposer"] == clone["settings"]["proposer"] == "agent"
 
 
 def test_a_claim_keeps_others_off_a_prompt_until_it_is_released(api):
