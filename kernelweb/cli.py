@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from importlib import import_module
+from typing import NoReturn
 
 import django
 from django.core.exceptions import ImproperlyConfigured
@@ -17,6 +18,13 @@ from search import storage
 from search.errors import Refused
 
 DATA_HELP = "the data folder (default: KERNELWEB_DATA, or ~/.local/share/kernelweb)"
+
+
+class _Parser(argparse.ArgumentParser):
+    """Reports a wrong flag as any other wrong call is reported, so that --json covers it."""
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -42,7 +50,7 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="kernelweb", description="Search for fast kernels.")
+    parser = _Parser(prog="kernelweb", description="Search for fast kernels.")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, (module_name, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

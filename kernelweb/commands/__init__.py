@@ -11,7 +11,7 @@ COMMANDS = {
     "resume": ("resume", "finish the runs that were interrupted"),
     "jobs": ("jobs", "carry jobs to and from a GPU host as files"),
     "export": ("export", "write an approved kernel as a package for PyTorch"),
-    "run": ("run", "list runs, see what they yielded, and export or import them"),
+    "run": ("run", "list, pause, cancel, clone, export and import runs, and see what they yielded"),
     "experiment": ("experiment", "compare strategies or models at an equal budget"),
     "training-data": ("training_data", "export exchanges, ideas, kernels and verdicts as JSON Lines"),
     "operator": ("operators", "add operators from files or folders, and list them"),

@@ -1,11 +1,11 @@
-"""`kernelweb run`: lists runs, shows what they yielded, and carries them between installations."""
+"""`kernelweb run`: lists and controls runs, shows their yield, and carries them between installations."""
 
 import argparse
 from pathlib import Path
 
 from kernelweb.commands import UsageError
 from kernelweb.commands.actions import Actions, main, say, table, write_file
-from search import accounts, evidence
+from search import accounts, engine, evidence
 from search.api.outputs import RunOut
 from search.errors import Refused
 from search.lookup import find
@@ -19,6 +19,9 @@ _LISTED = ("id", "name", "state", "provenance", "device", "branch_count", "best_
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = Actions(parser)
     actions.add("list", _list, "list the runs")
+    actions.add("pause", _pause, "start nothing new until it is resumed").add_argument("run", type=int)
+    actions.add("cancel", _cancel, "end a run").add_argument("run", type=int)
+    actions.add("clone", _clone, "launch a new run with this one's settings").add_argument("run", type=int)
     show = actions.add("yield", _yield, "show what each model and each category of idea yielded")
     show.add_argument("run", type=int)
     export = actions.add("export", _export, "write a run to one file")
@@ -32,6 +35,22 @@ def _list(args: argparse.Namespace) -> None:
     runs.sort(key=lambda run: run["id"])
     rows = runs if args.json else [{name: run[name] for name in (*_LISTED, "waiting_for")} for run in runs]
     table(args, rows, "There are no runs.")
+
+
+def _pause(args: argparse.Namespace) -> None:
+    run = engine.pause(find(Run, args.run))
+    say(args, f"Run {run.pk} is paused. `kernelweb resume {run.pk}` goes on.", RunOut.model_validate(run))
+
+
+def _cancel(args: argparse.Namespace) -> None:
+    run = engine.cancel(find(Run, args.run))
+    say(args, f"Run {run.pk} is cancelled.", RunOut.model_validate(run))
+
+
+def _clone(args: argparse.Namespace) -> None:
+    run = engine.clone(find(Run, args.run), user=accounts.owner())
+    message = f"Launched run {run.pk}. Unless a server is running, `kernelweb resume {run.pk}` does its work."
+    say(args, message, RunOut.model_validate(run))
 
 
 def _yield(args: argparse.Namespace) -> None:

@@ -172,6 +172,36 @@ def test_resuming_after_an_upgrade_says_what_differs_and_what_to_do(kernelweb, m
 
     assert status == 1 and "judge version 999" in lines[-1]["message"] and "clone" in lines[-1]["message"]
 
+    clone = kernelweb("run", "clone", lines[-1]["run"])[1][-1]["id"]
+    assert kernelweb("run", "cancel", lines[-1]["run"])[1][-1]["state"] == "cancelled"
+    status, lines = kernelweb("resume", "--no-wait")
+    assert (status, lines[-1]["run"]) == (0, clone) and "prompt waits" in lines[-1]["message"]
+
+
+def test_a_run_that_was_paused_by_command_goes_on_only_when_it_is_named(kernelweb):
+    run = kernelweb("search", "softmax", "--target", "cpu", "--proposer", "agent", "--no-wait", *SMALL)[1][-1]
+    assert kernelweb("run", "pause", run["run"])[1][-1]["state"] == "paused"
+    assert kernelweb("resume", "--no-wait")[1][-1]["message"] == "No run was interrupted."
+    assert kernelweb("resume", run["run"], "--no-wait")[1][-1]["status"] == "running"
+
+
+def test_a_model_for_ideas_alone_is_used(kernelweb, endpoint):
+    assert kernelweb("search", "softmax", "--target", "cpu", "--idea-model", "thinker", *SMALL)[0] == 0
+    assert [request["model"] for request in endpoint.requests] == ["thinker", "fake-model", "fake-model"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["search", "softmax", "--rounds", "many"], "--rounds"),
+        (["search"], "OPERATOR"),
+        (["run", "stop"], "stop"),
+    ],
+)
+def test_a_wrong_flag_is_answered_in_json_too(kernelweb, words, cause):
+    status, (line,) = kernelweb(*words)
+    assert (status, line["status"]) == (2, "invalid") and cause in line["message"]
+
 
 def test_a_target_that_cannot_work_fails_before_a_run_is_made(kernelweb, monkeypatch):
     def no_gpu(target):
