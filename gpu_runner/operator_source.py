@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from gpu_runner.contracts import OperatorSpec, Target
 from gpu_runner.limits import MAX_SOURCE_BYTES
 from gpu_runner.plan.errors import unknown
+from gpu_runner.syntax import parse_python, parse_python_expression
 from gpu_runner.text import TOO_LARGE, normalise
 
 CPU_SIZES = "CPU_SIZES"
@@ -56,7 +57,7 @@ def _parse(source: str) -> ast.Module:
     if len(source.encode(errors="replace")) > MAX_SOURCE_BYTES:
         raise OperatorError(TOO_LARGE)
     try:
-        return ast.parse(normalise(source))
+        return parse_python(normalise(source))
     except SyntaxError as error:
         raise OperatorError(f"the operator is not valid Python: {error.msg}, line {error.lineno}") from None
     except _UNREADABLE as error:
@@ -65,7 +66,7 @@ def _parse(source: str) -> ast.Module:
 
 def _literal(name: str, text: str) -> ast.expr:
     try:
-        node = ast.parse(text.strip(), mode="eval").body
+        node = parse_python_expression(text.strip())
         ast.literal_eval(node)
     except _UNREADABLE:
         raise OperatorError(

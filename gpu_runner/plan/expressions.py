@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from gpu_runner.limits import MAX_EXPRESSION_CHARS
 from gpu_runner.plan.errors import PlanError, unknown
+from gpu_runner.syntax import parse_python_expression
 
 Expression = int | str
 
@@ -41,7 +42,7 @@ def parse_expression(text: str) -> ast.expr:
     if _FOREIGN.search(text):
         raise refusal
     try:
-        tree = ast.parse(" ".join(text.split()), mode="eval").body
+        tree = parse_python_expression(" ".join(text.split()))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise refusal from None
     if not all(_allowed(node) for node in ast.walk(tree)):

@@ -6,6 +6,7 @@ import re
 from django.db import IntegrityError
 
 from gpu_runner.operator_source import OperatorError, settable
+from gpu_runner.syntax import parse_python
 from gpu_runner.text import normalise
 from search.engine.edit import Actor, writing
 from search.errors import Refused
@@ -88,7 +89,7 @@ def _checked(name: str, source: str) -> tuple[str, str]:
     except OperatorError as error:
         raise Refused(f"{name}: {error}.", "source") from None
     defined = {
-        getattr(node, "name", None) or getattr(node, "id", None) for node in ast.walk(ast.parse(source))
+        getattr(node, "name", None) or getattr(node, "id", None) for node in ast.walk(parse_python(source))
     }
     if missing := [each for each in _REQUIRED if each not in defined]:
         raise Refused(

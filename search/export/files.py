@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from django.utils.text import slugify
 
 from gpu_runner.contracts import Target
+from gpu_runner.syntax import parse_python
 from gpu_runner.text import normalise
 from search import review
 from search.errors import Conflict, Refused
@@ -82,7 +83,7 @@ def _metadata(evidence: Evidence, operator: str) -> str:
 
 
 def _imported(source: str) -> set[str]:
-    nodes = list(ast.walk(ast.parse(normalise(source))))
+    nodes = list(ast.walk(parse_python(normalise(source))))
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     names += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
     return {name.partition(".")[0] for name in names}

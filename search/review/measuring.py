@@ -8,6 +8,7 @@ from django.db import transaction
 
 from gpu_runner.contracts import Environment
 from gpu_runner.operator_source import OperatorError, apply_overrides, settable
+from gpu_runner.syntax import parse_python_expression
 from search import engine
 from search.accounts.roles import Visitor
 from search.errors import Conflict, Refused
@@ -95,7 +96,10 @@ def _values(source: str, overrides: Mapping[str, str]) -> frozenset[tuple[str, s
         apply_overrides(source, overrides)
     except OperatorError as error:
         raise Refused(str(error), "sizes") from None
-    spelt = {name: repr(ast.literal_eval(text.strip())) for name, text in overrides.items()}
+    spelt = {
+        name: repr(ast.literal_eval(parse_python_expression(text.strip())))
+        for name, text in overrides.items()
+    }
     return frozenset((settable(source) | spelt).items())
 
 

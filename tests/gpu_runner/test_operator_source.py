@@ -1,3 +1,7 @@
+import gc
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from gpu_runner.contracts import OperatorSpec, Target
@@ -39,3 +43,18 @@ def test_the_cpu_target_takes_the_files_small_sizes_under_the_users_own():
     spec = OperatorSpec(name="", source=SOURCE, overrides={"rows": "2"})
     assert effective_overrides(spec, Target.CPU) == {"rows": "2", "depth": "1"}
     assert effective_overrides(spec, Target.CUDA) == {"rows": "2"}
+
+
+def test_two_threads_can_read_operators_at_once():
+    def let_the_other_thread_run(phase, details):
+        time.sleep(0)
+
+    def read(depth):
+        return read(depth - 1) if depth else [settable(SOURCE * 20) for _ in range(40)][-1]
+
+    gc.callbacks.append(let_the_other_thread_run)
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            assert list(pool.map(read, (0, 9))) == [settable(SOURCE)] * 2
+    finally:
+        gc.callbacks.remove(let_the_other_thread_run)
