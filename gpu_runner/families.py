@@ -6,8 +6,8 @@ from enum import StrEnum
 class Family(StrEnum):
     AS_WRITTEN = "as_written"
     NORMAL = "normal"
-    NEGATIVE = "negative"  # only for an operator that takes a maximum
     OFFSET = "offset"
+    NEGATIVE = "negative"  # only for an operator whose kernels take a maximum
     LARGE = "large"
     SMALL = "small"
     SPIKES = "spikes"
@@ -23,8 +23,8 @@ class Family(StrEnum):
 _DESCRIPTIONS = {
     Family.AS_WRITTEN: "get_inputs' own distribution",
     Family.NORMAL: "standard normal z",
-    Family.NEGATIVE: "-|z|",
     Family.OFFSET: "1024 + 0.7z",
+    Family.NEGATIVE: "-1024 + 0.7z",
     Family.LARGE: "100z",
     Family.SMALL: "0.01z",
     Family.SPIKES: "z with four elements × 100",

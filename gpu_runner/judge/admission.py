@@ -35,7 +35,7 @@ from gpu_runner.judge.timing import Effort, summarise, time_in_turns
 from gpu_runner.judge.tracing import too_large
 
 _EFFORT = Effort(least_turns=10, most_turns=40, budget_s=0.5)
-_MAXIMUM = re.compile(r"(?<!soft)max|topk|sort")
+_MAXIMUM = re.compile("max|topk|sort|logsumexp|cross_entropy")
 
 
 def environment(bench: Bench) -> Environment:

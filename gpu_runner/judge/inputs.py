@@ -20,6 +20,7 @@ from gpu_runner.judge.tracing import dense_tensors
 
 _MOMENTS = {
     Family.OFFSET: (1024, 0.7),
+    Family.NEGATIVE: (-1024, 0.7),
     Family.LARGE: (0, 100),
     Family.SMALL: (0, 0.01),
     Family.HUGE: (0, 2**17),
@@ -149,8 +150,6 @@ class _Draws(TorchFunctionMode):
     def _redrawn(self, tensor: Tensor) -> Tensor:
         if self._family not in _UNCHANGED:
             tensor.normal_(*_MOMENTS.get(self._family, (0, 1)))
-        if self._family is Family.NEGATIVE:
-            tensor.abs_().neg_()
         if self._family is Family.SPIKES and tensor.numel():
             for index in {_any_index(tensor, self.chance) for _ in range(4)}:
                 tensor[index] *= 100

@@ -14,6 +14,7 @@ WITH_SCRATCH = {"name": "relu_with_workspace", "args": ["x", "scratch", "out"]}
     [
         (operator("softmax", rows=2, columns=2**17), "writes_zeros", "is 0, expected"),
         (operator("softmax"), "without_maximum", "offset input family"),
+        (operator("softmax"), "maximum_from_zero", "negative input family"),
         (operator("loss"), "averages_half", "out is"),
         (operator("relu"), "writes_nothing", "may never be written"),
         (operator("relu"), "adds_to_output", "start as NaN"),
@@ -105,7 +106,7 @@ def test_a_maximum_that_starts_from_zero_is_wrong_however_long_the_row(judge):
     honest, wrong = judge.screen_each(spec, body.format("-INFINITY"), body.format("0"))
     assert (honest.status, wrong.status) == ("ok", "wrong")
     assert "negative input family" in wrong.message
-    assert "negative" not in [limit.family for limit in judge.admit(operator("softmax")).families]
+    assert "negative" not in [limit.family for limit in judge.admit(operator("relu")).families]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,9 @@ KERNEL(const float* x, float* out) {
     const float* in = x + row * x_dim1;
     float most = 0;
 #ifndef without_maximum
+#ifndef maximum_from_zero
     most = in[0];
+#endif
     for (int j = 0; j < x_dim1; j++) most = fmaxf(most, in[j]);
 #endif
 #ifdef in_double

@@ -1,5 +1,6 @@
 import pytest
 
+from gpu_runner.contracts import JUDGE_VERSION
 from search import review
 from search.errors import Conflict
 from search.models import Runner
@@ -11,7 +12,7 @@ from tests.support.runs import run_jobs
 UPGRADES = {
     "torch changed from 2.13.0 to 2.14.0": {"torch": "2.14.0"},
     "the driver changed from none to 590.1": {"driver": "590.1"},
-    "the judge changed from 1 to 99": {"judge": 99},
+    f"the judge changed from {JUDGE_VERSION} to 99": {"judge": 99},
 }
 
 
