@@ -8,13 +8,20 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from gpu_runner.failures import RunnerError
+
 _KEEP_S = 14 * 24 * 3600
 
 
 def cache_root() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpu-runner"
     root = Path(os.environ.get("GPU_RUNNER_CACHE") or default).resolve() / "builds"
-    root.mkdir(parents=True, exist_ok=True, mode=0o700)
+    try:
+        root.mkdir(parents=True, exist_ok=True, mode=0o700)
+    except OSError as error:
+        raise RunnerError(
+            f"cannot keep builds in {root}: {error.strerror}. Set GPU_RUNNER_CACHE to a folder of this user's"
+        ) from None
     return root
 
 

@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 
 from gpu_runner import driver
+from gpu_runner.cache import cache_root
 from gpu_runner.contracts import Target
 from gpu_runner.failures import RunnerError
 from gpu_runner.isolation import confine
@@ -84,7 +85,8 @@ def check_host(target: Target | None) -> Iterator[Finding]:
     if target is Target.CUDA:
         yield _tool("sanitizer", "compute-sanitizer", "confirmed kernels are flagged as not sanitized")
         yield _tool("profiler", "ncu", "there are no profiles")
-    if all(finding.status is Health.OK for finding in needs[target]):
+    yield (builds := _builds())
+    if all(finding.status is Health.OK for finding in (*needs[target], builds)):
         yield _runner(target)
 
 
@@ -152,6 +154,14 @@ def _confinement() -> Finding:
     message = f"there is no {' and no '.join(missing)}, so the cpu target runs only the bank's kernels"
     remedy = "Use Linux 5.13 or later with landlock in /sys/kernel/security/lsm, and Docker 23 or later."
     return Finding("confinement", Health.WARNING, message, remedy)
+
+
+def _builds() -> Finding:
+    try:
+        return Finding("builds", Health.OK, f"they are kept in {cache_root()}")
+    except RunnerError as error:
+        cause, _, remedy = str(error).rpartition(". ")
+        return Finding("builds", Health.FAILED, cause, f"{remedy}.")
 
 
 def _tool(check: str, name: str, loss: str) -> Finding:

@@ -77,7 +77,8 @@ class Runner:
                 cache.prune()
                 environment: Environment = self._processes.run("admission.environment")
             except (Lost, OSError) as error:
-                raise RunnerError(f"the {self.target} target does not start: {error.args[0]}") from None
+                cause = error.cause if isinstance(error, Lost) else error
+                raise RunnerError(f"the {self.target} target does not start: {cause}") from None
         return environment
 
     def admit(self, spec: OperatorSpec, precision: Precision | None = None) -> Admission:

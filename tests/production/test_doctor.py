@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from gpu_runner import doctor
+from gpu_runner.contracts import Target
 from kernelweb.commands.doctor import check_endpoint
 from search.proposers.endpoints import Endpoint
 from tests.support import endpoint as fake
@@ -47,6 +48,13 @@ def test_every_fault_is_found_in_one_visit_and_no_password_is_shown(tmp_path, dr
     for check, cause in causes.items():
         assert findings[check]["status"] == "failed" and cause in findings[check]["message"]
     assert done.returncode == 1 and "hunter2" not in done.stdout + done.stderr
+
+
+def test_a_folder_for_builds_that_cannot_be_made_is_named_with_its_variable(monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("GPU_RUNNER_CACHE", str(tmp_path / "file"))
+    (failed,) = [each for each in doctor.check_host(Target.CPU) if each.status is doctor.Health.FAILED]
+    assert str(tmp_path / "file") in failed.message and "GPU_RUNNER_CACHE" in failed.remedy
 
 
 @pytest.mark.parametrize(
