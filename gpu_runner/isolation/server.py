@@ -58,7 +58,10 @@ class Child:
                     bench = Bench(
                         backend_for(target, self._limits), self._limits, self._watch, self.successor
                     )
-                task: Task = connection.recv()
+                try:
+                    task: Task = connection.recv()
+                except EOFError:  # the server has gone, and this spare process was never needed
+                    os._exit(0)
                 module, _, name = task.function.partition(".")
                 answer = getattr(import_module(f"gpu_runner.judge.{module}"), name)(bench, *task.arguments)
             except (KernelFailure, Refusal, RunnerError, Lost) as error:
