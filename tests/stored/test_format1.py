@@ -7,11 +7,12 @@ import pytest
 from django.conf import global_settings
 
 from kernelweb.database import backups
-from search import accounts, evidence, review
+from search import accounts, engine, evidence, review
 from search.models import Admission, BenchmarkResult, Run, RunState
 from tests.stored.contents import contents
 from tests.support import elsewhere, runs
 from tests.support.pages import text_of
+from tests.support.runner import ScriptedRunner
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -54,9 +55,16 @@ def test_its_password_token_pages_and_approval_still_work(client, facts, setting
     assert len(review.standing_of(best).approved_shapes) == 2
 
 
-def test_its_interrupted_run_goes_on(facts):
-    run = runs.drive(Run.objects.get(state=RunState.RUNNING))
+def test_its_interrupted_run_goes_on_with_the_judge_that_admitted_it(facts):
+    run = runs.drive(Run.objects.get(state=RunState.RUNNING), ScriptedRunner(judge=1))
     assert (run.state, run.round_number, run.best.confirmed) == (RunState.FINISHED, 2, True)
+
+
+def test_todays_judge_takes_no_job_of_its_interrupted_run_but_finishes_a_clone(facts):
+    interrupted = Run.objects.get(state=RunState.RUNNING)
+    judged = interrupted.branches.exclude(result=None).count()
+    assert runs.drive(engine.clone(interrupted)).best.confirmed
+    assert interrupted.branches.exclude(result=None).count() == judged
 
 
 def test_the_run_file_imports_whole(format1):
