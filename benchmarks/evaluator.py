@@ -89,12 +89,16 @@ def together(runner: Runner, candidates: int = 32) -> Iterator[Line]:
 
 
 def memory(runner: Runner, candidates: int = 500, batch: int = 25) -> Iterator[Line]:
-    """The resident memory of the runner and its fork server; every other process lasts for one candidate."""
+    """The memory of the runner and its fork server; every other process lasts for one candidate.
+
+    Pages of files are left out: the system may drop those at any time, which would hide a leak.
+    """
     admitted, process = Admitted(runner, operator("relu", CANDIDATES)), psutil.Process()
     resident_mib = []
     for first in range(0, candidates, batch):
         admitted.passing([busy_kernel(runner.target, links) for links in range(first, first + batch)])
-        resident_mib.append(sum(each.memory_info().rss for each in (process, *process.children())) / 2**20)
+        sizes = [each.memory_info() for each in (process, *process.children())]
+        resident_mib.append(sum(size.rss - size.shared for size in sizes) / 2**20)
     first_mib, last_mib = resident_mib[0], resident_mib[-1]
     figures = {"first_mib": first_mib, "last_mib": last_mib, "ratio": last_mib / first_mib}
     yield {
