@@ -77,8 +77,7 @@ class Runner:
                 cache.prune()
                 environment: Environment = self._processes.run("admission.environment")
             except (Lost, OSError) as error:
-                cause = error.cause if isinstance(error, Lost) else error
-                raise RunnerError(f"the {self.target} target does not start: {cause}") from None
+                raise RunnerError(f"the {self.target} target does not start: {error}") from None
         return environment
 
     def admit(self, spec: OperatorSpec, precision: Precision | None = None) -> Admission:
@@ -104,7 +103,7 @@ class Runner:
             with self._turn:
                 signature: Signature = self._processes.run("admission.signature", spec)
         except (OperatorError, Lost) as error:
-            raise Refusal(AdmissionStatus.INVALID, str(error.args[0])) from None
+            raise Refusal(AdmissionStatus.INVALID, str(error)) from None
         return signature
 
     def verdicts(self, job: Job, admission: Admission) -> Iterator[Verdict]:

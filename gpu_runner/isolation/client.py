@@ -28,6 +28,9 @@ class Lost(Exception):
         self.step = step
         self.timed_out = timed_out
 
+    def __str__(self) -> str:
+        return self.cause
+
 
 @dataclass(frozen=True)
 class Task:
