@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from gpu_runner.contracts import SharedAxis
 from gpu_runner.families import Family
+from gpu_runner.judge.norms import is_whole
 from gpu_runner.judge.operators import Case, Operator, buffer_name, seed_everything
 from gpu_runner.judge.tracing import dense_tensors
 
@@ -128,7 +129,7 @@ class _Draws(TorchFunctionMode):
         return self._redrawn(result) if len(self.shapes) < self._most_draws else result
 
     def vary_directly(self, tensor: Tensor) -> Tensor:
-        if not tensor.is_floating_point() or (self._drew_labels and torch.equal(tensor, tensor.round())):
+        if not tensor.is_floating_point() or (self._drew_labels and is_whole(tensor)):
             return tensor
         self._generator.manual_seed(self.chance.getrandbits(62))
         return self._redrawn(_wobbled(tensor, not tensor.any()))
@@ -160,7 +161,7 @@ def _is_mask(tensor: Tensor) -> bool:
     """Zeros and ones. Code such as `mask == 1` and `(1 - mask) * -1e9` needs the ones exact."""
     if not tensor.is_floating_point() or not tensor.numel():
         return False
-    return [float(end) for end in tensor.aminmax()] == [0, 1] and torch.equal(tensor, tensor.round())
+    return [float(end) for end in tensor.aminmax()] == [0, 1] and is_whole(tensor)
 
 
 def _wobbled(tensor: Tensor, all_zero: bool) -> Tensor:

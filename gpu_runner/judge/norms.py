@@ -47,6 +47,10 @@ def all_finite(outputs: list[Tensor]) -> bool:
     return all(size_of(output).finite for output in outputs if output.is_floating_point())
 
 
+def is_whole(tensor: Tensor) -> bool:
+    return torch.equal(tensor, tensor.round())
+
+
 def as_numbers(tensor: Tensor) -> Tensor:
     """Shows a bool's byte, so that one that is neither 0 nor 1 does not pass for true."""
     return tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor

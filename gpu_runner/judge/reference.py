@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gpu_runner.contracts import Pieces, Precision, Signature
 from gpu_runner.judge.classes import DTYPES, RoundedToTf32, Switches, Widened, default_dtype, own_class
+from gpu_runner.judge.norms import is_whole
 from gpu_runner.judge.operators import Case, Operator
 
 
@@ -71,12 +72,8 @@ class Reference:
 
 def _jitter(tensor: Tensor, amount: float) -> Tensor:
     noise = torch.empty_like(tensor).normal_(0, amount)
-    if _is_whole(tensor.reshape(-1)[:64]) and _is_whole(tensor):  # the first test spares most a second pass
+    if is_whole(tensor.reshape(-1)[:64]) and is_whole(tensor):  # the first test spares most a second pass
         noise.abs_()  # moved away from zero, a label that is stored as a float still truncates to itself
     jittered = noise.mul_(tensor).nan_to_num_(0, 0, 0).add_(tensor)
     # Staying within the tensor's own range keeps a probability a probability, and a mask's ones exact.
     return jittered.clamp_(*tensor.aminmax()) if tensor.numel() > 1 else jittered
-
-
-def _is_whole(tensor: Tensor) -> bool:
-    return torch.equal(tensor, tensor.round())
