@@ -15,6 +15,7 @@ from search.evidence.batches import ids_of, in_batches
 from search.models import Branch, BranchStatus, Exchange, ExchangeKind, ExchangeState, Idea, Run
 
 VERSION = 1
+JSON_LINES = "application/x-ndjson"
 # Two kernels that pass make a pair only if one is this much faster: well beyond a screen's noise.
 PAIR_MARGIN = 1.05
 

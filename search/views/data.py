@@ -7,6 +7,7 @@ from django.views.decorators.http import require_POST
 
 from search import accounts, evidence
 from search.api.streaming import download
+from search.evidence.training import JSON_LINES
 from search.forms.data import ImportForm, TrainingForm
 from search.models import Run
 from search.views.access import Request, needs
@@ -23,7 +24,7 @@ def training(request: Request) -> HttpResponseBase:
     if not form.is_valid():
         return _page(request, form, ImportForm())
     name = f"kernelweb-{form.wanted.format}.jsonl"
-    return download(request, evidence.training_lines(form.wanted), name, "application/x-ndjson")
+    return download(request, evidence.training_lines(form.wanted), name, JSON_LINES)
 
 
 @needs(accounts.can_view)

@@ -12,6 +12,7 @@ from search.api.routes import Id, Input, Page, Paging, Routes, answers_with
 from search.api.streaming import download
 from search.evidence.experiments import MAX_RUNS
 from search.evidence.run_file.records import CONTENT_TYPE
+from search.evidence.training import JSON_LINES
 from search.lookup import find
 from search.models import Experiment, Run
 
@@ -19,7 +20,6 @@ router = Routes(tags=["evidence"])
 
 _FORM_BYTES = 4096  # around the file
 IMPORTER = Token(accounts.can_launch, LAUNCHER.needs, evidence.MAX_RUN_FILE_BYTES + _FORM_BYTES)
-JSON_LINES = "application/x-ndjson"
 
 
 class ExperimentIn(Input):
