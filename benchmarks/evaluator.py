@@ -95,18 +95,15 @@ def memory(runner: Runner, candidates: int = 500, batch: int = 25) -> Iterator[L
     """
     admitted, process = Admitted(runner, operator("relu", CANDIDATES)), psutil.Process()
     resident_mib = []
-    for first in range(0, candidates, batch):
-        admitted.passing([busy_kernel(runner.target, links) for links in range(first, first + batch)])
+    for done in range(batch, candidates + 1, batch):
+        admitted.passing([busy_kernel(runner.target, links) for links in range(done - batch, done)])
         sizes = [each.memory_info() for each in (process, *process.children())]
         resident_mib.append(sum(size.rss - size.shared for size in sizes) / 2**20)
-    first_mib, last_mib = resident_mib[0], resident_mib[-1]
-    figures = {"first_mib": first_mib, "last_mib": last_mib, "ratio": last_mib / first_mib}
-    yield {
-        "part": "memory",
-        "candidates": candidates,
-        **figures,
-        "processes": len(process.children(recursive=True)),
-    }
+        if done % 100 == 0:  # all of them take minutes
+            first_mib, last_mib = resident_mib[0], resident_mib[-1]
+            figures = {"first_mib": first_mib, "last_mib": last_mib, "ratio": last_mib / first_mib}
+            processes = len(process.children(recursive=True))
+            yield {"part": "memory", "candidates": done, **figures, "processes": processes}
 
 
 def main() -> None:
