@@ -148,7 +148,9 @@ def _outcome(attempts: list[_Attempt], pruned: bool) -> str:
         return "The person who runs the search dropped it."
     faults = [(status, message) for _, status, _, message in attempts if status in tree.FAULTS]
     failures = ", ".join(f"{times} {status}" for status, times in Counter(each for each, _ in faults).items())
+    cause = shorten(faults[-1][1], 200) if faults else ""
     if passed := [(time_ms, number) for number, status, time_ms, _ in attempts if status == BranchStatus.OK]:
         time_ms, number = min(passed)
-        return f"{time_ms:.4g} ms at best (kernel {number}){'; ' + failures if failures else ''}."
-    return f"No kernel passed ({failures}): {shorten(faults[-1][1], 200)}" if faults else "Not judged."
+        best = f"{time_ms:.4g} ms at best (kernel {number})"
+        return f"{best}; {failures}: {cause}" if faults else f"{best}."
+    return f"No kernel passed ({failures}): {cause}" if faults else "Not judged."

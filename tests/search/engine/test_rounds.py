@@ -93,6 +93,14 @@ def test_a_failed_kernel_is_repaired_from_its_verdict_a_bounded_number_of_times(
     assert (run.state, run.best) == (RunState.FINISHED, None)
 
 
+def test_the_next_round_learns_why_a_kernel_failed_although_its_sibling_passed():
+    kernels = [kernel(status="compile_error"), kernel(3), kernel(2), kernel(1)]
+    run = finished_run(ideas=1, branches=2, repairs=0, reply=writing(*kernels))
+
+    outcome = run.exchanges.get(key="r2/ideas").prompt.partition("→ ")[2].splitlines()[0]
+    assert "at best (kernel 2); 1 compile_error" in outcome and "compile_error at line 7" in outcome
+
+
 def test_a_runner_error_is_not_held_against_a_kernel():
     run = finished_run(ideas=1, branches=1, reply=writing(kernel(status="runner_error"), kernel(1)))
 
