@@ -23,10 +23,11 @@ from gpu_runner.targets.cuda.launcher import Launcher, checked, enter_primary_co
 _CYCLES_PER_S = 2.5e9  # at least any GPU's clock
 _LEAST_LEAD_S, _MOST_LEAD_S = 3e-4, 0.05
 _CONTEXTS_BYTES = 2 * 2**30  # this process's and the next one's, with their libraries
-# Three products of split operands give fp32's accuracy on tensor cores: (dtype, TF32, products).
+# (dtype, TF32, products). Three products of split operands give fp32's accuracy on tensor cores, and fp16
+# gives tf32's once its operands are scaled.
 _UNITS = {
     Precision.FP32: [(torch.float32, False, 1), (torch.float32, True, 3), (torch.bfloat16, False, 3)],
-    Precision.TF32: [(torch.float32, True, 1)],
+    Precision.TF32: [(torch.float32, True, 1), (torch.float16, False, 1)],
     Precision.FP16: [(torch.float16, False, 1), (torch.bfloat16, False, 1)],
     Precision.BF16: [(torch.bfloat16, False, 1)],
 }
