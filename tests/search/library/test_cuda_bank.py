@@ -18,7 +18,7 @@ L40S_SHARED_BYTES = 99 * 1024
 CONVOLUTIONS = {
     "tiny": {"batch_size": 1, "in_channels": 1, "out_channels": 2, "height": 15, "width": 19},
     "odd": {"batch_size": 3, "in_channels": 5, "out_channels": 37, "height": 83, "width": 101},
-    "small": {"batch_size": 3, "height": 35, "width": 100},
+    "small": {"batch_size": 3, "height": 35, "width": 140},
 }
 PRODUCTS = {
     "tiny": {"M": 5, "K": 3, "N": 7},
