@@ -102,6 +102,26 @@ def test_tables_are_allowed_and_variables_are_not(device, prelude, statement, al
         assert "could keep state" in failure(source, device).message
 
 
+@pytest.mark.parametrize(
+    ("attribute", "complaint"),
+    [
+        ("__launch_bounds__(128, 2)", ""),
+        ("__launch_bounds__(96)", "a block of 128 threads, and __launch_bounds__ of 96"),
+        ("__cluster_dims__(2, 3)", ""),
+        ("__cluster_dims__(2, 2)", "a grid of [4, 3, 1], which is no multiple of its __cluster_dims__"),
+    ],
+)
+def test_a_launch_is_checked_against_its_kernels_attributes_without_a_gpu(attribute, complaint):
+    launch = '[[launch]]\nkernel = "k"\ngrid = [4, 3]\nblock = [32, 4]\nargs = ["out"]'
+    heads = ("__launch_bounds__(32) k2", f"{attribute} k")
+    code = "\n".join(f'extern "C" __global__ void {head}(float* out) {{ *out = 1; }}' for head in heads)
+    source = f"/* plan\n{launch}\n*/\n{code}"
+    if complaint:
+        assert complaint in failure(source, nominal_device("sm_90")).message
+    else:
+        assert build(source, nominal_device("sm_90")).binary.exists()
+
+
 def test_a_cuda_kernel_may_not_allocate():
     source = relu().replace("    out[i] = value;", "out[i] = (size_t)malloc(4);")
     assert "may not allocate" in failure(source).message

@@ -1,15 +1,18 @@
 """Reads a kernel's PTX: does it match its plan, can it keep state, does it wait on other blocks?"""
 
+import math
 import re
 from collections import defaultdict
 
 from gpu_runner.plan import Resolved
 from gpu_runner.plan.errors import unknown
+from gpu_runner.plan.resolve import ResolvedLaunch
 from gpu_runner.targets.compiler import refuse
 
 _COMMENT_OR_LINE_INFO = re.compile(r"//[^\n]*|/\*.*?\*/|^\s*\.(?:loc|file)\s[^\n]*", re.MULTILINE | re.DOTALL)
 _FUNCTION_START = re.compile(r"^(?=(?:\.\w+\s+)?\.(?:entry|func)\b)", re.MULTILINE)
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
+_SHAPE = re.compile(r"\.(maxntid|reqnctapercluster)\s+(\d+(?:\s*,\s*\d+)*)")
 _GLOBAL = re.compile(r"(?<![\w.:])\.global\s+(?:\.\w+(?:\([^)]*\))?\s+|\d+\s+)*([\w$%]+)")
 _LITERAL = re.compile(r"\$str|__unnamed_")  # what printf and assert are handed
 _HEAP = re.compile(r"\.extern\s+\.func[^;]*?\b(?:malloc|__nv_aligned_device_malloc\w*)\s*\(")
@@ -36,6 +39,7 @@ def check_launches(ptx: str, resolved: Resolved) -> None:
     for launch in resolved.launches:
         if launch.kernel not in entries:
             raise refuse(f'{unknown("kernel", launch.kernel, entries)}. It must be extern "C" __global__')
+        _check_shape(ptx, launch)
         params = entries[launch.kernel]
         if len(params) != len(launch.args):
             raise refuse(
@@ -51,6 +55,21 @@ def check_launches(ptx: str, resolved: Resolved) -> None:
                 raise refuse(
                     f"argument {place} of {launch.kernel} must be a pointer, since {name} is a buffer"
                 )
+
+
+def _check_shape(ptx: str, launch: ResolvedLaunch) -> None:
+    """The driver would refuse these too, but only on a GPU, and without saying which size is wrong."""
+    head = "".join(re.findall(rf"\.entry\s+{re.escape(launch.kernel)}\s*\([^)]*\)([^{{;]*)\{{", ptx))
+    stated = {name: [int(size) for size in sizes.split(",")] for name, sizes in _SHAPE.findall(head)}
+    threads = math.prod(launch.block)
+    if threads > (most := math.prod(stated.get("maxntid", [threads]))):
+        raise refuse(f"{launch.kernel} has a block of {threads} threads, and __launch_bounds__ of {most}")
+    cluster = stated.get("reqnctapercluster", [])
+    if any(blocks % size for blocks, size in zip(launch.grid, cluster, strict=False) if size):
+        raise refuse(
+            f"{launch.kernel} has a grid of {list(launch.grid)}, "
+            f"which is no multiple of its __cluster_dims__, {cluster}"
+        )
 
 
 def refuse_hidden_state(ptx: str) -> None:

@@ -17,8 +17,8 @@ _MAP_TYPES = {"bool": "UINT8", "int8": "UINT8", "int16": "UINT16"}
 _ADVICE = {
     "OUT_OF_RESOURCES": "its block needs too many registers; use fewer threads or __launch_bounds__",
     "COOPERATIVE_LAUNCH_TOO_LARGE": "a cooperative grid must fit on the device at once; size it by SM_COUNT",
-    "INVALID_VALUE": "check its shared memory, and its block against __launch_bounds__",
-    "INVALID_CLUSTER_SIZE": "its grid must be a multiple of __cluster_dims__, which is at most 8 blocks",
+    "INVALID_VALUE": "check its shared memory",
+    "INVALID_CLUSTER_SIZE": "a cluster has at most 8 blocks",
 }
 
 
