@@ -9,7 +9,7 @@ from kernelweb.commands import UsageError
 from kernelweb.commands.actions import read_text
 from search.engine.control import changed
 from search.models import Budget, RunSettings, Transport
-from search.proposers import PROPOSERS, endpoints
+from search.proposers import PROPOSERS, default_proposer, endpoints
 from search.proposers.base import Blocked
 from search.strategies import STRATEGIES
 
@@ -92,7 +92,7 @@ def settings_from(args: argparse.Namespace) -> RunSettings:
     if broken := [text for text in args.set if "=" not in text]:
         raise UsageError(f"--set takes NAME=LITERAL, not {broken[0]!r}")
     in_files = args.transport == Transport.FILES
-    proposer = args.proposer or ("openai" if args.code_models or args.idea_model else "bank")
+    proposer = args.proposer or default_proposer(vars(args))
     defaults: dict[str, object] = {
         "target": Target.CUDA if in_files else default_target(),
         "proposer": proposer,

@@ -6,6 +6,7 @@ from search import engine
 from search.api.routes import Id, Input
 from search.lookup import find
 from search.models import Budget, Operator, RunSettings
+from search.proposers import default_proposer
 
 OperatorRef = Id | str
 OPERATOR_HELP = "An operator's id, or its name for the latest version."
@@ -21,9 +22,7 @@ class NewSettingsIn(SettingsIn):
     @model_validator(mode="before")
     @classmethod
     def _use_a_named_model(cls, given: object) -> object:
-        if isinstance(given, dict) and (given.get("code_models") or given.get("idea_model")):
-            return {"proposer": "openai"} | given
-        return given
+        return {"proposer": default_proposer(given)} | given if isinstance(given, dict) else given
 
 
 class BudgetIn(Budget, Input):

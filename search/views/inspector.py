@@ -11,7 +11,7 @@ from gpu_runner.text import normalise
 from search import accounts, engine, review
 from search.library import bank
 from search.models import Branch, Category, Exchange, ExchangeState, Idea
-from search.proposers import PROPOSERS
+from search.proposers import PROPOSERS, uses_model
 from search.templatetags.figures import sentence
 from search.views import source
 from search.views.access import Request, action, go_to, needs
@@ -34,7 +34,7 @@ def node(request: Request, pk: int, name: str) -> HttpResponse:
         "node": found,
         "name": name,
         "steerable": steerable,
-        "uses_model": run.elsewhere or PROPOSERS[run.settings.proposer].prompts,
+        "uses_model": uses_model(run.settings.proposer),
         "categories": Category.choices,
         "bank_kernels": bank.kernels(run.settings.target) if steerable else [],
     }

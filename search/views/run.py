@@ -12,7 +12,7 @@ from django.views.decorators.gzip import gzip_page
 from search import accounts, engine, evidence
 from search.models import Run
 from search.models.choices import OPEN_BRANCH_STATES
-from search.proposers import PROPOSERS
+from search.proposers import uses_model
 from search.templatetags import figures
 from search.views import charts, nodes, table
 from search.views.access import Request, needs
@@ -41,7 +41,7 @@ def render_tab(request: Request, run: Run, tab: str, **context: Any) -> HttpResp
         "run": run,
         "tab": tab,
         "settings": settings,
-        "uses_model": _uses_model(run),
+        "uses_model": uses_model(run.settings.proposer),
         "round": run.rounds.filter(number=run.round_number).first(),
         "round_work": latest.aggregate(
             all=Count("pk"), ended=Count("pk", filter=~Q(state__in=OPEN_BRANCH_STATES))
@@ -129,10 +129,5 @@ def spending_of(run: Run) -> list[Spending]:
     ]
     return [
         Spending(label, shown, write(cap), spent / cap) if cap else Spending(label, shown)
-        for label, shown, spent, cap, write in (rows if _uses_model(run) else rows[2:])
+        for label, shown, spent, cap, write in (rows if uses_model(run.settings.proposer) else rows[2:])
     ]
-
-
-def _uses_model(run: Run) -> bool:
-    proposer = PROPOSERS.get(run.settings.proposer)
-    return proposer is None or proposer.prompts
