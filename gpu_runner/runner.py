@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from gpu_runner import cache
 from gpu_runner.contracts import (
+    CONFIRMATION_TRIES,
     Admission,
     AdmissionStatus,
     Environment,
@@ -125,8 +126,11 @@ class Runner:
                     passed.append(
                         (verdict.time_ms, candidate.task.model_copy(update={"params": verdict.params}))
                     )
-            for _, task in sorted(passed, key=lambda pair: pair[0])[: job.confirm_best]:
-                yield judging.confirm(judging.prepare(task), job.incumbent, job.profile)
+            wanted = job.confirm_best
+            for _, task in sorted(passed, key=lambda pair: pair[0])[: CONFIRMATION_TRIES * job.confirm_best]:
+                yield (verdict := judging.confirm(judging.prepare(task), job.incumbent, job.profile))
+                if verdict.time_ms and not (wanted := wanted - 1):
+                    return
 
     def audit(self, spec: OperatorSpec, admission: Admission, source: str, path: str) -> Verdict:
         with self._turn:

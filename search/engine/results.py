@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from django.dispatch import Signal
 from django.utils import timezone
 
-from gpu_runner.contracts import JobResult, Stage, Verdict, VerdictStatus
+from gpu_runner.contracts import CONFIRMATION_TRIES, JobResult, Stage, Verdict, VerdictStatus
 from search.engine import asking, delivery, events, tree
 from search.engine.advancing import advance_unless_queued
 from search.engine.edit import Edit, editing, writing
@@ -105,7 +105,9 @@ def _check(job: Job, result: JobResult) -> None:
 def _check_verdicts(job: Job, result: JobResult) -> None:
     hashes = {str(pk): digest for pk, digest in job.kernels.order_by("id").values_list("id", "kernel__hash")}
     first, more = result.verdicts[: len(hashes)], result.verdicts[len(hashes) :]
-    if [each.kernel_id for each in first] != list(hashes) or len(more) > job.confirm_best:
+    if [each.kernel_id for each in first] != list(hashes) or len(
+        more
+    ) > CONFIRMATION_TRIES * job.confirm_best:
         raise Dropped(f"{job} did not get one verdict for each of its kernels")
     for each in result.verdicts:
         if each.kernel_id not in hashes or each.kernel_hash not in (None, hashes[each.kernel_id]):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from gpu_runner.contracts import Flag, KernelTask, Precision
+from gpu_runner.contracts import Flag, KernelTask, Precision, Verdict
+from gpu_runner.judging import Judging
 from gpu_runner.plan import kernel_hash
 from tests.gpu_runner.kit import expression_operator, operator
 
@@ -85,6 +86,15 @@ def test_a_confirmation_is_timed_in_turns_with_the_incumbent_and_every_baseline(
     assert (verdict.comparisons[0].against, verdict.comparisons[0].outcome) == ("incumbent", "faster")
     assert verdict.baseline_ms == verdict.timings[2].time_ms or Flag.NOISY in verdict.flags
     assert verdict.sanitizer.message
+
+
+@pytest.mark.parametrize(("failures", "statuses"), [(1, ["wrong", "ok"]), (3, ["wrong", "wrong"])])
+def test_the_next_screen_stands_in_for_one_that_fails_its_confirmation(cpu, monkeypatch, failures, statuses):
+    confirm, found = Judging.confirm, [Verdict(status="wrong", message="a race", stage="confirm")] * failures
+    monkeypatch.setattr(Judging, "confirm", lambda *given: found.pop() if found else confirm(*given))
+    spec = operator("relu")
+    verdicts = cpu.job(spec, [cpu.source(spec)] * 3, confirm_best=1)
+    assert [verdict.status for verdict in verdicts if verdict.stage == "confirm"] == statuses
 
 
 def test_a_job_confirms_its_best_screens(judge):

@@ -3,6 +3,7 @@
 import re
 
 from gpu_runner.contracts import (
+    CONFIRMATION_TRIES,
     Admission,
     Buffer,
     Comparison,
@@ -70,10 +71,11 @@ class ScriptedRunner:
         tasks = job.kernels if admission.status == "ok" else []
         verdicts = [self.judge(task, admission, job.stage, job.profile) for task in tasks]
         passed = sorted((v.time_ms, at) for at, v in enumerate(verdicts) if v.status == "ok")
-        verdicts += [
-            self.judge(tasks[at], admission, Stage.CONFIRM, job.profile)
-            for _, at in passed[: job.confirm_best]
-        ]
+        confirmations = []
+        for _, at in passed[: CONFIRMATION_TRIES * job.confirm_best]:
+            if sum(each.status == "ok" for each in confirmations) < job.confirm_best:
+                confirmations.append(self.judge(tasks[at], admission, Stage.CONFIRM, job.profile))
+        verdicts += confirmations
         return JobResult(
             job_id=job.id,
             attempt=job.attempt,

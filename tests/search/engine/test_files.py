@@ -44,6 +44,19 @@ def test_one_trip_carries_a_round_of_every_run_with_its_confirmations_and_profil
     assert all(Run.objects.get(pk=run.pk).best.result.verdict.profile for run in runs)
 
 
+def test_the_next_fastest_leads_when_the_fastest_fails_its_confirmation(trip):
+    kernels = [kernel(1, confirm="wrong"), kernel(2), kernel(3)]
+    run = launch(rounds=1, ideas=1, branches=3, seeds=1, repairs=0, **IN_FILES)
+    trip()
+    write_everything(
+        lambda prompt: scripted_reply(prompt) if "new idea" in prompt else fenced(kernels.pop(0))
+    )
+    trip()
+
+    run.refresh_from_db()
+    assert (run.state, run.best.time_ms) == (RunState.FINISHED, 2)
+
+
 def test_repairs_travel_with_the_next_round(trip):
     def first_fails(prompt):
         fails = "design d1x0" in prompt and "attempt 1 of" in prompt
