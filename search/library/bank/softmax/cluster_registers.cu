@@ -1,5 +1,5 @@
-// idea: A cluster of blocks holds a whole row in registers, so each element is read once and written once. Warps push
-//   their maximum and sum into every peer's shared memory, which leaves one barrier between the loads and the stores.
+// idea: A cluster of blocks holds a whole row in registers, so each element is read once and written once. Warps send
+//   their maximum and sum to every block with st.async and wait on a local mbarrier, so no fence precedes the stores.
 // category: memory
 // precision: fp32
 /* plan
@@ -28,23 +28,59 @@ __device__ __forceinline__ float warp_sum(float v) {
   return v;
 }
 
-__device__ __forceinline__ void store_in_peer(float2* local, int rank, float2 v) {
-  const unsigned address = __cvta_generic_to_shared(local);
-  unsigned remote;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
-  asm volatile("st.shared::cluster.v2.f32 [%0], {%1, %2};" ::"r"(remote), "f"(v.x), "f"(v.y) : "memory");
+__device__ __forceinline__ unsigned shared_address(const void* pointer) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
-extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THREADS)
+__device__ __forceinline__ unsigned in_peer(unsigned address, int rank) {
+  unsigned remote;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
+  return remote;
+}
+
+// Writes 8 bytes into the shared memory of block `rank`, and counts them on that block's mbarrier.
+__device__ __forceinline__ void send_part(unsigned slot, unsigned barrier, int rank, float top, float sum) {
+  const unsigned remote_slot = in_peer(slot, rank), remote_barrier = in_peer(barrier, rank);
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%1, %2}, [%3];"
+               :
+               : "r"(remote_slot), "f"(top), "f"(sum), "r"(remote_barrier)
+               : "memory");
+}
+
+__device__ __forceinline__ void wait_for_parts(unsigned barrier) {
+  unsigned done;
+  do {
+    asm volatile(
+        "{\n"
+        ".reg .pred p;\n"
+        "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], 0;\n"
+        "selp.u32 %0, 1, 0, p;\n"
+        "}\n"
+        : "=r"(done)
+        : "r"(barrier)
+        : "memory");
+  } while (!done);
+}
+
+extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THREADS, 768 / THREADS)
 softmax(const float4* __restrict__ x, float4* __restrict__ out) {
   __shared__ float2 parts[PARTS];  // each warp's maximum, and its sum of exp(x - maximum)
+  __shared__ unsigned long long arrived;
   const int rank = blockIdx.x % int(CLUSTER), lane = threadIdx.x % 32;
   const int column = rank * int(VECTORS * THREADS) + threadIdx.x;
   const size_t first = size_t(blockIdx.x / int(CLUSTER)) * ROW + column;
   const float none = __int_as_float(0xff800000);
+  const unsigned barrier = shared_address(&arrived);
 
-  // A peer's shared memory exists only once it runs. Waiting for that hides behind the loads.
-  asm volatile("barrier.cluster.arrive.relaxed.aligned;");
+  if (threadIdx.x == 0) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(PARTS * 8) : "memory");
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+  __syncwarp();
+  // A peer's mbarrier is ready only once that peer has arrived here. Waiting for that hides behind the loads.
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+
   float4 v[VECTORS];
 #pragma unroll
   for (int i = 0; i < VECTORS; i++)
@@ -62,9 +98,10 @@ softmax(const float4* __restrict__ x, float4* __restrict__ out) {
   sum = warp_sum(sum);
 
   asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
-  if (lane < CLUSTER) store_in_peer(&parts[rank * WARPS + threadIdx.x / 32], lane, make_float2(top, sum));
+  if (lane < CLUSTER) send_part(shared_address(&parts[rank * WARPS + threadIdx.x / 32]), barrier, lane, top, sum);
   __syncwarp();
-  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+  // Past this wait every message addressed to this block has landed, so the block is free to exit.
+  wait_for_parts(barrier);
 
   float row_top = LOWEST, row_sum = 0.f;
   for (int i = lane; i < PARTS; i += 32) row_top = fmaxf(row_top, parts[i].x);
