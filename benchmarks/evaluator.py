@@ -1,6 +1,6 @@
 """Cold candidates judged per minute, beside the usual harness (extension_harness.py), on the GPU at hand.
 
-    python benchmarks/evaluator.py [--json] [--only alone|together|memory] [--target cpu]
+    python benchmarks/evaluator.py [--json] [--only alone|together|memory|tuning] [--target cpu]
 
 Only the memory part can run on the cpu target.
 """
@@ -106,11 +106,24 @@ def memory(runner: Runner, candidates: int = 500, batch: int = 25) -> Iterator[L
             yield {"part": "memory", "candidates": done, **figures, "processes": processes}
 
 
+def tuning(runner: Runner, times: int = 12) -> Iterator[Line]:
+    """How much the torch.compile baseline depends on its tuner's luck. A short kernel shows that best."""
+    times_ms = []
+    for _ in range(times):
+        for choice in Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]).rglob("*.best_config"):
+            choice.unlink()
+        baselines = Admitted(runner, operator("fused_mlp")).admission.baselines
+        times_ms.append({timing.name: timing.time_ms for timing in baselines}["compile"])
+    figures = {"least_ms": min(times_ms), "most_ms": max(times_ms), "ratio": max(times_ms) / min(times_ms)}
+    yield {"part": "tuning", "admissions": times, **figures}
+
+
 def main() -> None:
     parts: dict[str, Callable[[Runner], Iterator[Line]]] = {
         "alone": alone,
         "together": together,
         "memory": memory,
+        "tuning": tuning,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
@@ -118,7 +131,7 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache, Runner(args.target) as runner:
-        os.environ["GPU_RUNNER_CACHE"] = cache
+        os.environ |= {"GPU_RUNNER_CACHE": cache, "TORCHINDUCTOR_CACHE_DIR": f"{cache}/inductor"}
         for name in args.only or parts:
             for line in parts[name](runner):
                 report(line | {"device": runner.environment.device.name}, args.json)

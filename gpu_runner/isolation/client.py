@@ -15,8 +15,6 @@ from gpu_runner.limits import Limits
 _SETTINGS = {
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # or asking whether there is a GPU would start CUDA before the fork
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
-    # torch.compile's default timer at times tunes a short kernel badly, and weakens the baseline by a third.
-    "TORCHINDUCTOR_USE_EXPERIMENTAL_BENCHMARKER": "0",
     "PYTHONWARNINGS": "ignore",
 }
 

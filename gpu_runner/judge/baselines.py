@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 from gpu_runner.contracts import Precision
 from gpu_runner.judge.bench import Bench
 from gpu_runner.judge.classes import DTYPES, PYTORCH_DEFAULTS, Switches, default_dtype
+from gpu_runner.judge.compile_tuning import tune_with
 from gpu_runner.judge.contenders import Contender
 from gpu_runner.judge.operators import Case, Operator, buffer_name, describe_error, placed_on, weights_of
 
@@ -95,6 +96,8 @@ def baselines(
     if DTYPES[precision] != DTYPES[own]:  # fp32 meets every class, and may well beat paying for the casts
         forms = {"": (_with_casts(shared.model, DTYPES[precision]), DTYPES[precision]), "_fp32": forms[""]}
     plain, fast = Switches.of(precision), Switches.of(precision, tuned)
+    if on_gpu and bench.limits.torch_compile:
+        tune_with(bench.backend)
     wanted = []
     for suffix, (forward, dtype) in forms.items():
         wanted.append(Baseline(bench, f"eager{suffix}", shared, forward, plain, dtype))

@@ -181,14 +181,6 @@ def test_the_floor_in_tf32_allows_for_scaled_fp16(cuda):
     assert tf32.flops_per_s > 0.75 * fp16.flops_per_s  # the tf32 unit has half the rate
 
 
-def test_torch_compile_tunes_with_tritons_timer(cpu):
-    check = (
-        "from torch._inductor.runtime.benchmarking import benchmarker as b; assert 'Triton' in str(type(b))"
-    )
-    admission = cpu.admit(expression_operator("x * 2", init=check))
-    assert admission.status == "ok", admission.message
-
-
 def test_a_lower_class_is_timed_with_its_casts_and_beside_fp32(judge):
     admission = judge.admit(operator("matmul"), Precision.FP16)
     assert [timing.name for timing in admission.baselines] == ["eager", "eager_fp32"]
