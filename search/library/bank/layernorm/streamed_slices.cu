@@ -8,14 +8,14 @@ requires = [
   "ln_weight_numel % 32768 == 0", "NBLOCKS <= min(128, SM_COUNT)", "x_numel == x_dim0 * ln_weight_numel",
   "x_numel // 4 < 2000000000",
 ]
-tune = { PF_CHUNKS = [3, 4], HOLD = [3, 2] }
-define = { SLOTS = 11, NBLOCKS = "ln_weight_numel // 32768" }
+tune = { PF_CHUNKS = [3, 4], GATE = [0, 1] }
+define = { POLL = 8, NBLOCKS = "ln_weight_numel // 32768" }
 
 [workspace]
 partials = { dtype = "int64", shape = ["x_dim0 * 128"] }
 
 [[launch]]
-kernel = "layer_norm_centred"
+kernel = "layer_norm_gated"
 grid = ["NBLOCKS"]
 block = [256]
 shared = 230400
@@ -29,16 +29,19 @@ typedef unsigned long long word64;
 constexpr int kRows = (int)x_dim0;
 constexpr int kChunks = kRows * 8;
 constexpr int kBlocks = (int)NBLOCKS;
-constexpr int kSlots = (int)SLOTS;
+constexpr int kSlots = 11;
 constexpr int kBiasSmem = 14 - kSlots;    // bias chunks in shared memory
 constexpr int kBiasRegs = 8 - kBiasSmem;  // bias chunks in registers
-constexpr int kHold = (int)HOLD;
+constexpr int kHold = 3;
+constexpr int kPoll = (int)POLL;
 constexpr int kPf = (int)PF_CHUNKS;
 constexpr int kStep = kBlocks * 1024;     // float4s between a block's chunks
 constexpr int kRowQuads = 8 * kStep;      // float4s in a row
 constexpr int kTail = 14 * 16384;         // bytes of ring and bias
 constexpr word64 kEmpty = 0xFFFFFFFFFFFFFFFFull;
 constexpr unsigned kAll = 0xffffffffu;
+
+static_assert(kPoll > 7 - kHold && kPoll <= 8, "the poll must follow the publish");
 
 __device__ __forceinline__ void bar_expect(uint32_t bar, uint32_t bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
@@ -102,6 +105,13 @@ __device__ __forceinline__ bool word_missing(word64 u) { return (uint32_t)(u >> 
 __device__ __forceinline__ float word_mean(word64 u) { return __uint_as_float((uint32_t)u); }
 __device__ __forceinline__ float word_m2(word64 u) { return __uint_as_float((uint32_t)(u >> 32)); }
 
+// Merges two (mean, M2) pairs, each of count elements.
+__device__ __forceinline__ float2 merge_two(const float ma, const float qa, const float mb, const float qb,
+                                            const float count) {
+    const float d = mb - ma;
+    return make_float2(0.5f * (ma + mb), fmaf(d * d, 0.5f * count, qa + qb));
+}
+
 // Merges the (mean, M2) pairs of 2^LEVELS neighbouring lanes, each of COUNT elements.
 template <int LEVELS, int COUNT>
 __device__ __forceinline__ void merge_lanes(float& m, float& m2) {
@@ -157,7 +167,7 @@ __device__ __forceinline__ void sum_chunk(const bool first, const uint32_t mine,
     if (++slot == kSlots) { slot = 0; phase ^= 1; }
 }
 
-// First half of the grid barrier: merge over the block; warp 4 publishes.
+// Merges over the block. Lane 0 of warp 4 publishes, with GATE before the other warps go on.
 __device__ __forceinline__ void publish(const float pivot, const float s, const float q, float2* red,
                                         word64* partials, const int row, const int warp, const int lane) {
     const float ref = __shfl_sync(kAll, pivot, 0);
@@ -167,30 +177,40 @@ __device__ __forceinline__ void publish(const float pivot, const float s, const 
     merge_lanes<5, 128>(m, m2);
     if (lane == 0) red[warp] = make_float2(ref + m, m2);
     __syncthreads();
-    if (warp == 4) {
-        const float block_ref = red[0].x;
-        const float2 t = red[lane & 7];
-        float bm = t.x - block_ref, bm2 = t.y;
-        merge_lanes<3, 4096>(bm, bm2);
-        if (lane == 0) store_word(partials + (row * 128 + (int)blockIdx.x), encode_word(block_ref + bm, bm2));
+    if (warp == 4 && lane == 0) {
+        const uint32_t r = (uint32_t)__cvta_generic_to_shared(red);
+        const float4 t0 = load_shared(r);
+        const float4 t1 = load_shared(r + 16);
+        const float first = t0.x;
+        const float2 p0 = merge_two(0.0f, t0.y, t0.z - first, t0.w, 4096.0f);
+        const float2 p1 = merge_two(t1.x - first, t1.y, t1.z - first, t1.w, 4096.0f);
+        const float2 lower = merge_two(p0.x, p0.y, p1.x, p1.y, 8192.0f);
+        const float4 t2 = load_shared(r + 32);
+        const float4 t3 = load_shared(r + 48);
+        const float2 p2 = merge_two(t2.x - first, t2.y, t2.z - first, t2.w, 4096.0f);
+        const float2 p3 = merge_two(t3.x - first, t3.y, t3.z - first, t3.w, 4096.0f);
+        const float2 upper = merge_two(p2.x, p2.y, p3.x, p3.y, 8192.0f);
+        const float2 whole = merge_two(lower.x, lower.y, upper.x, upper.y, 16384.0f);
+        store_word(partials + (row * 128 + (int)blockIdx.x), encode_word(first + whole.x, whole.y));
     }
     __syncwarp();
+    if (GATE != 0) __syncthreads();
 }
 
-// Second half: warp 0 merges the table and broadcasts.
+// Warp 0 polls a row's table until it is complete, merges it and writes the result to shared memory.
 __device__ __forceinline__ void gather(float4* stats, const word64* partials,
-                                       const int row, const int warp, const int lane,
-                                       float& mean_hi, float& rstd, float& shift) {
+                                       const int row, const int warp, const int lane) {
     if (warp == 0) {
         const bool has0 = kBlocks == 128 || 2 * lane < kBlocks;
         const bool has1 = kBlocks == 128 || 2 * lane + 1 < kBlocks;
         const bool has2 = kBlocks == 128 || 2 * lane + 64 < kBlocks;
         const bool has3 = kBlocks == 128 || 2 * lane + 65 < kBlocks;
         const word64* p = partials + (row * 128 + 2 * lane);
-        Entries e = {kEmpty, kEmpty, kEmpty, kEmpty};
-        while ((has0 && word_missing(e.a)) || (has1 && word_missing(e.b)) ||
-               (has2 && word_missing(e.c)) || (has3 && word_missing(e.d)))
+        Entries e;
+        do {
             load_entries(p, e);
+        } while ((has0 && word_missing(e.a)) || (has1 && word_missing(e.b)) ||
+                 (has2 && word_missing(e.c)) || (has3 && word_missing(e.d)));
         __syncwarp();
 
         const float ref = __shfl_sync(kAll, word_mean(e.a), 0);
@@ -220,6 +240,11 @@ __device__ __forceinline__ void gather(float4* stats, const word64* partials,
         const float lo = __fadd_rn(__fsub_rn(ref, hi), delta);
         if (lane == 0) *stats = make_float4(hi, r, -lo * r, 0.0f);
     }
+    __syncwarp();
+}
+
+// Hands the gathered statistics to the whole block.
+__device__ __forceinline__ void broadcast(const float4* stats, float& mean_hi, float& rstd, float& shift) {
     __syncthreads();
     const float4 t = *stats;
     mean_hi = t.x;
@@ -228,8 +253,8 @@ __device__ __forceinline__ void gather(float4* stats, const word64* partials,
 }
 
 extern "C" __global__ void __launch_bounds__(256, 1)
-layer_norm_centred(const float4* __restrict__ x, const float4* __restrict__ weight,
-                   const float4* __restrict__ bias, word64* partials, float4* __restrict__ out) {
+layer_norm_gated(const float4* __restrict__ x, const float4* __restrict__ weight,
+                 const float4* __restrict__ bias, word64* partials, float4* __restrict__ out) {
     extern __shared__ __align__(128) unsigned char smem[];
 
     const int tid = threadIdx.x;
@@ -244,8 +269,10 @@ layer_norm_centred(const float4* __restrict__ x, const float4* __restrict__ weig
     float4* stats = reinterpret_cast<float4*>(smem + kTail + 896);  // 1 entry
     const int col = (int)blockIdx.x * 1024 + warp * 128;            // the warp's first float4 in a row
 
-    // Mark this block's partials as not yet published.
+    // Mark this block's partials as not yet published, and arrive before any bulk copy.
     for (int r = tid; r < kRows; r += 256) store_word(partials + (r * 128 + (int)blockIdx.x), kEmpty);
+    cooperative_groups::grid_group grid = cooperative_groups::this_grid();
+    auto token = grid.barrier_arrive();
 
     if (lane == 0) {
 #pragma unroll
@@ -266,9 +293,6 @@ layer_norm_centred(const float4* __restrict__ x, const float4* __restrict__ weig
             copy_strip(strip + (kSlots + c) * 16384, bias + col + (kBiasRegs + c) * kStep, bars + kSlots * 8);
     }
     __syncwarp();
-
-    // Makes the sentinels visible everywhere, while the first copies are in flight.
-    cooperative_groups::this_grid().sync();
 
     float4 w[32], b[kBiasRegs * 4];
     {
@@ -300,7 +324,12 @@ layer_norm_centred(const float4* __restrict__ x, const float4* __restrict__ weig
 #pragma unroll 1
         for (int c = 1; c < 8; ++c) sum_chunk(false, mine, bars, slot, phase, pivot, s, q);
         publish(pivot, s, q, red, partials, 0, warp, lane);
-        gather(stats, partials, 0, warp, lane, mean_hi, rstd, shift);
+
+        // From here on, every block's sentinels are visible.
+        grid.barrier_wait(static_cast<decltype(token)&&>(token));
+
+        gather(stats, partials, 0, warp, lane);
+        broadcast(stats, mean_hi, rstd, shift);
     }
 
     bar_wait(bars + kSlots * 8, 0);
@@ -321,6 +350,9 @@ layer_norm_centred(const float4* __restrict__ x, const float4* __restrict__ weig
 
 #pragma unroll
         for (int c = 0; c < 8; ++c) {
+            // Warp 0 gathers the next row's statistics while the other warps store.
+            if (c == kPoll && more) gather(stats, partials, row + 1, warp, lane);
+
             // ---- Normalise chunk c of this row, two float4s at a time ----
             const uint32_t p = mine + cur * 16384;
 #pragma unroll
@@ -363,6 +395,7 @@ layer_norm_centred(const float4* __restrict__ x, const float4* __restrict__ weig
         }
 
         if (!more) break;
-        gather(stats, partials, row + 1, warp, lane, mean_hi, rstd, shift);
+        if (kPoll == 8) gather(stats, partials, row + 1, warp, lane);
+        broadcast(stats, mean_hi, rstd, shift);
     }
 }
