@@ -260,9 +260,14 @@ def test_recorded_runs_are_imported_once_and_a_bad_one_is_passed_over(run, tmp_p
 
 
 def test_the_runs_that_ship_open_whole_on_the_built_in_operator():
-    branching, sequential = evidence.import_recorded()
+    runs = evidence.import_recorded()
 
-    assert (branching.branches.count(), sequential.branches.count()) == (32, 4)
-    assert branching.best.result.verdict.device == "NVIDIA H200"
-    assert branching.tokens_estimated
-    assert branching.operator == sequential.operator == engine.find_operator("conv2d")
+    assert sorted((run.operator.name, run.branches.count()) for run in runs) == [
+        ("conv2d", 4),
+        ("conv2d", 32),
+        ("conv2d_relu_maxpool", 32),
+        ("layernorm", 32),
+    ]
+    assert {run.best.result.verdict.device for run in runs} == {"NVIDIA H200"}
+    assert all(run.tokens_estimated and not run.settings.use_bank for run in runs)
+    assert all(run.operator == engine.find_operator(run.operator.name) for run in runs)
