@@ -9,7 +9,7 @@ requires = [
   "x_numel // 4 < 2000000000",
 ]
 tune = { PF_CHUNKS = [3, 4], GATE = [0, 1] }
-define = { POLL = 8, NBLOCKS = "ln_weight_numel // 32768" }
+define = { NBLOCKS = "ln_weight_numel // 32768" }
 
 [workspace]
 partials = { dtype = "int64", shape = ["x_dim0 * 128"] }
@@ -33,15 +33,12 @@ constexpr int kSlots = 11;
 constexpr int kBiasSmem = 14 - kSlots;    // bias chunks in shared memory
 constexpr int kBiasRegs = 8 - kBiasSmem;  // bias chunks in registers
 constexpr int kHold = 3;
-constexpr int kPoll = (int)POLL;
 constexpr int kPf = (int)PF_CHUNKS;
 constexpr int kStep = kBlocks * 1024;     // float4s between a block's chunks
 constexpr int kRowQuads = 8 * kStep;      // float4s in a row
 constexpr int kTail = 14 * 16384;         // bytes of ring and bias
 constexpr word64 kEmpty = 0xFFFFFFFFFFFFFFFFull;
 constexpr unsigned kAll = 0xffffffffu;
-
-static_assert(kPoll > 7 - kHold && kPoll <= 8, "the poll must follow the publish");
 
 __device__ __forceinline__ void bar_expect(uint32_t bar, uint32_t bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
@@ -350,9 +347,6 @@ layer_norm_gated(const float4* __restrict__ x, const float4* __restrict__ weight
 
 #pragma unroll
         for (int c = 0; c < 8; ++c) {
-            // Warp 0 gathers the next row's statistics while the other warps store.
-            if (c == kPoll && more) gather(stats, partials, row + 1, warp, lane);
-
             // ---- Normalise chunk c of this row, two float4s at a time ----
             const uint32_t p = mine + cur * 16384;
 #pragma unroll
@@ -395,7 +389,7 @@ layer_norm_gated(const float4* __restrict__ x, const float4* __restrict__ weight
         }
 
         if (!more) break;
-        if (kPoll == 8) gather(stats, partials, row + 1, warp, lane);
+        gather(stats, partials, row + 1, warp, lane);
         broadcast(stats, mean_hi, rstd, shift);
     }
 }
