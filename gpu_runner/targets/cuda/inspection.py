@@ -11,7 +11,7 @@ from gpu_runner.targets.compiler import refuse
 
 _COMMENT_OR_LINE_INFO = re.compile(r"//[^\n]*|/\*.*?\*/|^\s*\.(?:loc|file)\s[^\n]*", re.MULTILINE | re.DOTALL)
 _FUNCTION_START = re.compile(r"^(?=(?:\.\w+\s+)?\.(?:entry|func)\b)", re.MULTILINE)
-_ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
+_ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)([^{;]*)")  # name, parameters, directives
 _SHAPE = re.compile(r"\.(maxntid|reqnctapercluster)\s+(\d+(?:\s*,\s*\d+)*)")
 _GLOBAL = re.compile(r"(?<![\w.:])\.global\s+(?:\.\w+(?:\([^)]*\))?\s+|\d+\s+)*([\w$%]+)")
 _LITERAL = re.compile(r"\$str|__unnamed_")  # what printf and assert are handed
@@ -33,14 +33,13 @@ def without_comments(ptx: str) -> str:
 
 
 def check_launches(ptx: str, resolved: Resolved) -> None:
-    entries = {
-        name: [part for part in params.split(",") if part.strip()] for name, params in _ENTRY.findall(ptx)
-    }
+    entries = {name: (params, directives) for name, params, directives in _ENTRY.findall(ptx)}
     for launch in resolved.launches:
         if launch.kernel not in entries:
             raise refuse(f'{unknown("kernel", launch.kernel, entries)}. It must be extern "C" __global__')
-        _check_shape(ptx, launch)
-        params = entries[launch.kernel]
+        declared, directives = entries[launch.kernel]
+        _check_shape(directives, launch)
+        params = [part for part in declared.split(",") if part.strip()]
         if len(params) != len(launch.args):
             raise refuse(
                 f"{launch.kernel} takes {len(params)} arguments and its launch passes {len(launch.args)}. "
@@ -57,10 +56,9 @@ def check_launches(ptx: str, resolved: Resolved) -> None:
                 )
 
 
-def _check_shape(ptx: str, launch: ResolvedLaunch) -> None:
+def _check_shape(directives: str, launch: ResolvedLaunch) -> None:
     """The driver would refuse these too, but only on a GPU, and without saying which size is wrong."""
-    head = "".join(re.findall(rf"\.entry\s+{re.escape(launch.kernel)}\s*\([^)]*\)([^{{;]*)\{{", ptx))
-    stated = {name: [int(size) for size in sizes.split(",")] for name, sizes in _SHAPE.findall(head)}
+    stated = {name: [int(size) for size in sizes.split(",")] for name, sizes in _SHAPE.findall(directives)}
     threads = math.prod(launch.block)
     if threads > (most := math.prod(stated.get("maxntid", [threads]))):
         raise refuse(f"{launch.kernel} has a block of {threads} threads, and __launch_bounds__ of {most}")
