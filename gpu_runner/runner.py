@@ -126,10 +126,11 @@ class Runner:
                     passed.append(
                         (verdict.time_ms, candidate.task.model_copy(update={"params": verdict.params}))
                     )
-            wanted = job.confirm_best
+            confirmed = 0
             for _, task in sorted(passed, key=lambda pair: pair[0])[: CONFIRMATION_TRIES * job.confirm_best]:
                 yield (verdict := judging.confirm(judging.prepare(task), job.incumbent, job.profile))
-                if verdict.time_ms and not (wanted := wanted - 1):
+                confirmed += bool(verdict.time_ms)
+                if confirmed == job.confirm_best:
                     return
 
     def audit(self, spec: OperatorSpec, admission: Admission, source: str, path: str) -> Verdict:

@@ -105,9 +105,8 @@ def _check(job: Job, result: JobResult) -> None:
 def _check_verdicts(job: Job, result: JobResult) -> None:
     hashes = {str(pk): digest for pk, digest in job.kernels.order_by("id").values_list("id", "kernel__hash")}
     first, more = result.verdicts[: len(hashes)], result.verdicts[len(hashes) :]
-    if [each.kernel_id for each in first] != list(hashes) or len(
-        more
-    ) > CONFIRMATION_TRIES * job.confirm_best:
+    most_confirmations = CONFIRMATION_TRIES * job.confirm_best
+    if [each.kernel_id for each in first] != list(hashes) or len(more) > most_confirmations:
         raise Dropped(f"{job} did not get one verdict for each of its kernels")
     for each in result.verdicts:
         if each.kernel_id not in hashes or each.kernel_hash not in (None, hashes[each.kernel_id]):
