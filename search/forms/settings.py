@@ -11,7 +11,7 @@ from search.errors import Refused
 from search.forms.base import Form
 from search.forms.devices import DeviceField, device_settings, precision_field
 from search.models import Budget, Runner, RunSettings, Transport
-from search.proposers import PROPOSERS, endpoints
+from search.proposers import PROPOSERS, endpoints, uses_model
 from search.strategies import STRATEGIES
 
 # People think in minutes and percent. A form's value times this is the setting's.
@@ -153,7 +153,7 @@ class SettingsForm(BudgetForm):
         values = super().changes() | device_settings(data["device"])
         values["transport"] = Transport.FILES if data["by_files"] else Transport.BROKER
         values["code_models"] = model_list(data["code_models"])
-        if not PROPOSERS[data["proposer"]].prompts:
+        if not uses_model(data["proposer"]):
             # The page hides these for a run with no model, so whatever they hold was not meant.
             values |= {
                 "code_models": [],
@@ -177,7 +177,7 @@ class SettingsForm(BudgetForm):
 
     @property
     def uses_model(self) -> bool:
-        return PROPOSERS[self.settings.proposer].prompts
+        return uses_model(self.settings.proposer)
 
     @property
     def recipients(self) -> list[str]:
