@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
 from time import perf_counter
+from unittest.mock import patch
 
 import psutil
 from extension_harness import extension_source
@@ -109,11 +110,16 @@ def memory(runner: Runner, candidates: int = 500, batch: int = 25) -> Iterator[L
 def tuning(runner: Runner, times: int = 12) -> Iterator[Line]:
     """How much the torch.compile baseline depends on its tuner's luck. A short kernel shows that best."""
     times_ms = []
-    for _ in range(times):
-        for choice in Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]).rglob("*.best_config"):
-            choice.unlink()
-        baselines = Admitted(runner, operator("fused_mlp")).admission.baselines
-        times_ms.append({timing.name: timing.time_ms for timing in baselines}["compile"])
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=cache),
+        Runner(runner.target) as cold_runner,  # a runner keeps the environment that it started in
+    ):
+        for _ in range(times):
+            for choice in Path(cache).rglob("*.best_config"):
+                choice.unlink()
+            baselines = Admitted(cold_runner, operator("fused_mlp")).admission.baselines
+            times_ms.append({timing.name: timing.time_ms for timing in baselines}["compile"])
     figures = {"least_ms": min(times_ms), "most_ms": max(times_ms), "ratio": max(times_ms) / min(times_ms)}
     yield {"part": "tuning", "admissions": times, **figures}
 
@@ -131,7 +137,7 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache, Runner(args.target) as runner:
-        os.environ |= {"GPU_RUNNER_CACHE": cache, "TORCHINDUCTOR_CACHE_DIR": f"{cache}/inductor"}
+        os.environ["GPU_RUNNER_CACHE"] = cache
         for name in args.only or parts:
             for line in parts[name](runner):
                 report(line | {"device": runner.environment.device.name}, args.json)
