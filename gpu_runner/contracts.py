@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 # Raised whenever a rule of the judge changes, so that older admissions and approvals show as stale.
-JUDGE_VERSION = 3
+JUDGE_VERSION = 4
 CONFIRMATION_TRIES = 2  # for each of a job's `confirm_best`: the next fastest stands in for one that fails
 
 ITEM_BYTES = {

@@ -8,6 +8,8 @@ class Family(StrEnum):
     NORMAL = "normal"
     OFFSET = "offset"
     NEGATIVE = "negative"  # only for an operator whose kernels take a maximum
+    OPPOSED = "opposed"  # likewise, with several draws, whose products are then far below zero
+    NEAR_ONE = "near_one"  # only for an operator that takes a long product, which would vanish or overflow
     LARGE = "large"
     SMALL = "small"
     SPIKES = "spikes"
@@ -25,6 +27,8 @@ _DESCRIPTIONS = {
     Family.NORMAL: "standard normal z",
     Family.OFFSET: "1024 + 0.7z",
     Family.NEGATIVE: "-1024 + 0.7z",
+    Family.OPPOSED: "-8 + 0.7z and 8 + 0.7z, for the inputs in turn",
+    Family.NEAR_ONE: "exp(z / √n), where n is the longest axis",
     Family.LARGE: "100z",
     Family.SMALL: "0.01z",
     Family.SPIKES: "z with four elements × 100",

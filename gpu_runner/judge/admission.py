@@ -35,7 +35,13 @@ from gpu_runner.judge.timing import Effort, summarise, time_in_turns
 from gpu_runner.judge.tracing import too_large
 
 _EFFORT = Effort(least_turns=10, most_turns=40, budget_s=0.5)
-_MAXIMUM = re.compile("max|topk|sort|logsumexp|cross_entropy")
+_MAXIMUM = "max|topk|sort|logsumexp|cross_entropy"
+# Every family costs a reference for each kernel, so these are kept for operators that call such a function.
+_ONLY_FOR = {
+    Family.NEGATIVE: re.compile(_MAXIMUM),
+    Family.OPPOSED: re.compile(f"{_MAXIMUM}|attention"),
+    Family.NEAR_ONE: re.compile("^(cum)?prod$"),
+}
 
 
 def environment(bench: Bench) -> Environment:
@@ -191,9 +197,7 @@ class _Examiner:
 
     def _limit(self, family: Family) -> FamilyLimit | None:
         reference, own = self._reference, self._reference.own_class
-        if family is Family.SCALED_AXIS and not find_shared_axes(self._cases, reference):
-            return None
-        if family is Family.NEGATIVE and not any(map(_MAXIMUM.search, self._found.operations)):
+        if not self._applies(family):
             return None
         case = self._cases.draw(family)
         answer = reference.in_class(case, own)
@@ -215,6 +219,13 @@ class _Examiner:
         if family is not Family.HUGE:
             self._test_teeth(standard, case, answer)
         return FamilyLimit(family=family, rms_limit=error.rms_limit, max_limit=error.max_limit)
+
+    def _applies(self, family: Family) -> bool:
+        if family is Family.SCALED_AXIS:
+            return bool(find_shared_axes(self._cases, self._reference))
+        if family is Family.OPPOSED and self._cases.float_draws < 2:
+            return False
+        return family not in _ONLY_FOR or any(map(_ONLY_FOR[family].search, self._found.operations))
 
     def _finite_in_class(self, standard: Standard, case: Case) -> bool:
         try:

@@ -13,6 +13,8 @@ from gpu_runner.judge.norms import as_numbers, chunks
 _NEAR_MISS = 1e-2
 _HINTS = {
     Family.NEGATIVE: "A maximum must start from minus infinity, not from zero.",
+    Family.OPPOSED: "A maximum must start from minus infinity, not from zero.",
+    Family.NEAR_ONE: "A product need not vanish: every factor counts.",
     Family.OFFSET: "Large equal parts must cancel before rounding: subtract the mean or the maximum first.",
     Family.LARGE: "Look for overflow, as in exp without subtracting the maximum.",
     Family.SMALL: "Look for a missing or different epsilon, or for underflow.",

@@ -5,7 +5,7 @@ The random draws inside `get_inputs` are replaced, not its results, so that stru
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -26,6 +26,7 @@ _MOMENTS = {
     Family.SMALL: (0, 0.01),
     Family.HUGE: (0, 2**17),
 }
+_OPPOSED_MEAN = 8  # exp(-8 × 8 × √d) underflows for any head of four or more
 _UNCHANGED = (Family.AS_WRITTEN, Family.NAN)
 _FLOAT_DRAWS = {"rand", "randn", "rand_like", "randn_like", "normal", "normal_", "uniform_", "exponential_"}
 _OTHER_DRAWS = {"randint", "randint_like", "randperm", "bernoulli", "bernoulli_", "multinomial", "random_"}
@@ -44,7 +45,9 @@ class Cases:
             for name, weight in self._weights.items()
             if not isinstance(weight, nn.Parameter) and _is_mask(weight)
         }
+        self._small_scales = _small_scales(operator.weights)
         self._usual_draws: int | None = None  # how many get_inputs makes as it is written
+        self.float_draws = 0  # in the last case, counting inputs that were varied directly
         self.shared_axes = shared_axes
         self.operands: dict[str, torch.Size] = {}  # the float draws and weights of the last case
 
@@ -67,10 +70,13 @@ class Cases:
             case = {name: t if draws.reached(t) else _varied_if_uniform(t) for name, t in case.items()}
         if family is Family.NAN:
             case = {name: _with_nan(tensor, draws.chance) for name, tensor in case.items()}
+        self.float_draws = len(draws.shapes)
         self._generator.manual_seed(seed + 1)
         for name, weight in self._weights.items():
             if weight.is_floating_point() and name not in self._masks:
                 weight = draws.scaled(name, _wobbled(weight, name in self._all_zero))
+                if family is Family.SMALL and name in self._small_scales:
+                    weight *= self._small_scales[name]
             case[name] = weight.contiguous()
         self.operands = draws.shapes
         return case
@@ -149,12 +155,29 @@ class _Draws(TorchFunctionMode):
         return like.new_tensor([2.0 ** (sign * exponent) for exponent in exponents])
 
     def _redrawn(self, tensor: Tensor) -> Tensor:
-        if self._family not in _UNCHANGED:
+        if self._family is Family.OPPOSED:
+            tensor.normal_(_OPPOSED_MEAN if len(self.shapes) % 2 else -_OPPOSED_MEAN, 0.7)
+        elif self._family is Family.NEAR_ONE:
+            tensor.normal_(0, max((1, *tensor.shape)) ** -0.5).exp_()
+        elif self._family not in _UNCHANGED:
             tensor.normal_(*_MOMENTS.get(self._family, (0, 1)))
         if self._family is Family.SPIKES and tensor.numel():
             for index in {_any_index(tensor, self.chance) for _ in range(4)}:
                 tensor[index] *= 100
         return self.scaled(f"draw {len(self.shapes)}", tensor)
+
+
+def _small_scales(weights: Mapping[str, Tensor]) -> dict[str, float]:
+    """Beside a running variance near 1 an epsilon is lost, so the small family shrinks that too.
+
+    The layer's weight shrinks with its deviation, or a deep network would overflow.
+    """
+    deviation = _MOMENTS[Family.SMALL][1]
+    scales: dict[str, float] = {}
+    for path in weights:
+        if (layer := path.removesuffix("running_var")) != path:
+            scales |= {buffer_name(path): deviation**2, buffer_name(f"{layer}weight"): deviation}
+    return scales
 
 
 def _is_mask(tensor: Tensor) -> bool:

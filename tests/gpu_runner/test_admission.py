@@ -161,6 +161,31 @@ def test_families_that_pytorch_cannot_handle_are_dropped_and_listed(judge):
     assert {"normal", "offset", "nan"} <= set(admission.dropped_families)
 
 
+@pytest.mark.parametrize(
+    ("forward", "extra"),
+    [
+        ("x + y", set()),
+        ("(x + y).amax(1)", {"negative", "opposed"}),
+        ("(x * y).cumprod(1)", {"near_one"}),
+        ("nn.functional.scaled_dot_product_attention(x, y, y)", {"opposed"}),
+    ],
+)
+def test_a_family_is_kept_for_the_operators_that_it_can_tell_something_about(cpu, forward, extra):
+    spec = expression_operator(forward, "torch.rand(1, 16, 8), torch.rand(1, 16, 8)", arguments="x, y")
+    families = {limit.family for limit in cpu.admit(spec).families}
+    assert families & {"negative", "opposed", "near_one"} == extra
+
+
+def test_one_input_has_nothing_to_oppose(cpu):
+    assert "opposed" not in [limit.family for limit in cpu.admit(operator("softmax")).families]
+
+
+def test_small_running_variances_do_not_overflow_a_deep_network(cpu):
+    init = "self.net = nn.Sequential(*(nn.BatchNorm1d(32) for _ in range(30)))"
+    admission = cpu.admit(expression_operator("self.net(x)", init=init))
+    assert "small" in [limit.family for limit in admission.families]
+
+
 def test_the_scaled_axis_is_the_one_that_is_contracted(cpu):
     [axis] = cpu.admit(operator("matmul", M=32, K=32, N=32)).shared_axes
     assert (axis.first, axis.first_axis, axis.second, axis.second_axis) == ("draw 0", 1, "draw 1", 0)

@@ -106,7 +106,48 @@ def test_a_maximum_that_starts_from_zero_is_wrong_however_long_the_row(judge):
     honest, wrong = judge.screen_each(spec, body.format("-INFINITY"), body.format("0"))
     assert (honest.status, wrong.status) == ("ok", "wrong")
     assert "negative input family" in wrong.message
-    assert "negative" not in [limit.family for limit in judge.admit(operator("relu")).families]
+
+
+@pytest.mark.parametrize(
+    "forward",
+    ["nn.functional.scaled_dot_product_attention(q, k, v)", "(q @ k.mT / 4).softmax(-1) @ v"],
+    ids=["fused", "spelled_out"],
+)
+def test_so_is_one_over_the_products_of_two_inputs(judge, forward):
+    spec = expression_operator(forward, "torch.rand(1, 64, 16) for _ in range(3)", arguments="q, k, v")
+    body = (
+        "float score[64] = {{}}, most = {}, sum = 0, mixed = 0;"
+        "for (int j = 0; j < 1024; j++) score[j / 16] += q[i / 16 * 16 + j % 16] * k[j] / 4;"
+        "for (float each : score) most = fmaxf(most, each);"
+        "for (float& each : score) sum += each = expf(each - most);"
+        "for (int j = 0; j < 64; j++) mixed += score[j] * v[j * 16 + i % 16];"
+        "out[i] = mixed / sum"
+    )
+    honest, wrong = judge.screen_each(spec, body.format("-INFINITY"), body.format("0"))
+    assert (honest.status, wrong.status) == ("ok", "wrong"), honest.message
+    assert "opposed input family" in wrong.message
+
+
+@pytest.mark.parametrize(("forward", "end"), [("x.cumprod(1)", "i"), ("x.prod(1)", "i * 1024 + 1023")])
+def test_a_long_product_may_not_be_cut_short_where_it_usually_vanishes(judge, forward, end):
+    spec = expression_operator(forward, "torch.rand(4, 1024)")
+    body = (
+        "int end = {0}; float product = 1; for (int j = end / 1024 * 1024; j <= end; j++) product *= x[j];"
+        "out[i] = end % 1024 < {1} ? product : 0"
+    )
+    honest, wrong = judge.screen_each(spec, body.format(end, 1024), body.format(end, 512))
+    assert (honest.status, wrong.status) == ("ok", "wrong"), honest.message
+    assert "near_one input family" in wrong.message
+
+
+@pytest.mark.parametrize("affine", [True, False])
+def test_the_epsilon_beside_a_running_variance_is_checked(judge, affine):
+    spec = expression_operator("self.bn(x)", init=f"self.bn = nn.BatchNorm1d(32, affine={affine})")
+    body = "int c = i % 32; out[i] = (x[i] - bn_running_mean[c]) / sqrtf(bn_running_var[c] + {})"
+    body += " * bn_weight[c] + bn_bias[c]" * affine
+    honest, wrong = judge.screen_each(spec, body.format("1e-5f"), body.format("0"))
+    assert (honest.status, wrong.status) == ("ok", "wrong"), honest.message
+    assert "small input family" in wrong.message
 
 
 @pytest.mark.parametrize(
