@@ -9,6 +9,7 @@ from gpu_runner.contracts import Comparison
 
 CONFIDENCE = 0.99
 MARGIN = 1.01  # a difference within 1% is "same": where a buffer or the code lies moves a time that much
+_MATTERS = 1.04  # a difference past this should not be called "same" for want of pairs
 
 
 def compare(against: str, kernel_ms: Sequence[float], other_ms: Sequence[float]) -> Comparison:
@@ -26,6 +27,11 @@ def is_settled(comparison: Comparison) -> bool:
     """Whether more pairs would add little: the interval is narrow, in itself or beside the difference."""
     width = math.log(comparison.high / comparison.low)
     return width < 0.02 or width < min(0.1, abs(math.log(comparison.ratio)) / 3)
+
+
+def is_undecided(comparison: Comparison) -> bool:
+    """Whether it says "same" although its interval has room for a difference that matters."""
+    return comparison.outcome == "same" and max(comparison.high, 1 / comparison.low) > _MATTERS
 
 
 def _outside_interval(count: int) -> int:

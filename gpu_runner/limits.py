@@ -23,7 +23,7 @@ class Limits:
     call_timeout_s: float = 10  # one call of a kernel
     stage_timeout_s: float = 900  # a whole admission, screen or confirmation
     tool_timeout_s: float = 30  # one run of compute-sanitizer or Nsight Compute
-    confirm_s: float = 8  # how long a confirmation may go on timing to narrow its intervals
+    confirm_s: float = 8  # one spell of a confirmation's timing; an undecided one has up to five
     memory_gib: float = 0  # caps the device's memory; 0 leaves it as it is
     torch_compile: float = 1  # 0 leaves out the torch.compile baseline, and flags every verdict
     allow_unconfined: float = 0  # 1 runs any cpu kernel on a host that cannot confine it

@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 
 from gpu_runner.build import Build
-from gpu_runner.comparison import compare, is_settled
-from gpu_runner.contracts import Admission, OperatorSpec, Stage, Trial, Verdict, VerdictStatus
+from gpu_runner.comparison import compare, is_settled, is_undecided
+from gpu_runner.contracts import Admission, Comparison, OperatorSpec, Stage, Trial, Verdict, VerdictStatus
 from gpu_runner.failures import KernelFailure, RunnerError
 from gpu_runner.judge.baselines import DEFAULT_EAGER, baselines
 from gpu_runner.judge.bench import Bench
@@ -18,7 +18,7 @@ from gpu_runner.judge.checks import Accuracy, Checker
 from gpu_runner.judge.contenders import Contender, Kernel, Subject
 from gpu_runner.judge.operators import Case
 from gpu_runner.judge.solution import Solution
-from gpu_runner.judge.timing import Effort, Samples, summarise, time_in_turns
+from gpu_runner.judge.timing import Effort, Samples, in_spells, summarise, time_in_turns
 from gpu_runner.steps import INCUMBENT_STEP, kernel_step
 from gpu_runner.verdicts import with_speed
 
@@ -113,16 +113,23 @@ def _confirm(
         raise RunnerError(notes[0])  # a baseline that admission had must not quietly drop out
     in_class = [baseline.name for baseline in pytorch if baseline.name != DEFAULT_EAGER]
 
-    def is_enough(samples: Samples) -> bool:
-        deciding = [
-            min(in_class, key=lambda name: statistics.median(samples[name])),
-            *(r.name for r in rivals),
+    def deciding(samples: Samples) -> list[Comparison]:
+        fastest = min(in_class, key=lambda name: statistics.median(samples[name]))
+        return [
+            compare(name, samples[KERNEL], samples[name]) for name in (fastest, *(r.name for r in rivals))
         ]
-        return all(is_settled(compare(name, samples[KERNEL], samples[name])) for name in deciding)
 
     effort = Effort(least_turns=20, most_turns=400, budget_s=bench.limits.confirm_s, random_checks=3)
-    check = partial(checker.check_call, subject)
-    samples = time_in_turns(bench, [subject, *rivals, *pytorch], checker.timed_case, effort, check, is_enough)
+    contenders, check = [subject, *rivals, *pytorch], partial(checker.check_call, subject)
+
+    def is_enough(samples: Samples) -> bool:
+        return all(map(is_settled, deciding(samples)))
+
+    samples = in_spells(
+        partial(time_in_turns, bench, contenders, checker.timed_case, effort, check, is_enough),
+        lambda samples: any(map(is_undecided, deciding(samples))),
+        effort.budget_s,
+    )
     timings = {timing.name: timing for timing in summarise(samples)}
     eager = timings.pop(DEFAULT_EAGER, timings["eager"])
     comparisons = [compare(name, samples[KERNEL], samples[name]) for name in timings if name != KERNEL]

@@ -14,6 +14,7 @@ from gpu_runner.judge.operators import Case
 Samples = dict[str, list[float]]
 _WARM_UP_TURNS, _WARM_UP_S = 3, 0.5
 _SLOW_TURNS, _SLOW_S = 3, 20  # a contender that takes seconds is not worth more turns
+_MORE_SPELLS = 4
 _SURPRISE = 0.9
 _RESOLUTION_MS = 1e-4
 
@@ -62,6 +63,17 @@ def time_in_turns(
             break
         if turn + 1 >= _SLOW_TURNS and spent_s > _SLOW_S:
             break
+    return samples
+
+
+def in_spells(spell: Callable[[], Samples], needs_more: Callable[[Samples], bool], spell_s: float) -> Samples:
+    """On a noisy device one spell of turns is too few to see a small gain, so a few more may follow."""
+    last_start = perf_counter() + _MORE_SPELLS * spell_s
+    samples = spell()
+    for _ in range(_MORE_SPELLS):
+        if perf_counter() > last_start or not needs_more(samples):
+            break
+        samples = {name: samples[name] + more for name, more in spell().items()}
     return samples
 
 
