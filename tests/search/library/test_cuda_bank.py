@@ -7,7 +7,7 @@ import pytest
 
 from gpu_runner.compiling import compile_all, nominal_device
 from gpu_runner.contracts import Job, KernelTask, OperatorSpec, Precision, Stage, Target
-from gpu_runner.plan import PlanError, parse_plan, variants
+from gpu_runner.plan import PlanError, parse_plan, resolve, variants
 from gpu_runner.runner import Runner
 from search.library import FOLDER, builtin_sources
 from tests.gpu_runner.kit import Judge
@@ -133,6 +133,15 @@ def test_portable_kernels_compile_within_the_shared_memory_of_an_l40s(operator, 
     for path, report in zip(portable, reports, strict=True):
         assert report.status == "ok", f"{path.name}: {report.message}"
         assert max(each.shared_bytes for each in report.resources) <= L40S_SHARED_BYTES, path.name
+
+
+@pytest.mark.parametrize("path", [path for path in KERNELS if not plan(path).arch], ids=label)
+def test_no_tuning_of_a_portable_kernel_needs_more_shared_memory_than_an_l40s_has(path, signature):
+    """Or its figure from a larger card would rest on that card's room."""
+    sizes, device = signature(path.parent.name), nominal_device("sm_90a")
+    for params in variants(plan(path), sizes, device):
+        launches = resolve(plan(path), sizes, device, params).launches
+        assert max(launch.shared_bytes for launch in launches) <= L40S_SHARED_BYTES, params
 
 
 @pytest.mark.parametrize("size", ["tiny", "odd"])
