@@ -15,8 +15,9 @@ TORCH ?= $(if $(GPU),,torch==2.13.0)
 run: $(VENV)/.installed
 	$(BIN)/kernelweb serve --data "$(DATA)" --port $(PORT)
 
+# Many tests wait on servers, so three workers keep two cores busy.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
